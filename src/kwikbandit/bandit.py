@@ -23,7 +23,7 @@ from kwikbandit.core.rewards import Rewards
 from kwikbandit.core.space import Space
 from kwikbandit.core.stateful import Stateful
 from kwikbandit.core.tally import Tally
-from kwikbandit.features.reading import Reader, read_context
+from kwikbandit.features.reading import read_context
 from kwikbandit.features.tables import read_contexts
 from kwikbandit.persistence import modelfile
 from kwikbandit.persistence.graph import clone
@@ -48,7 +48,7 @@ class Bandit(Stateful):
         seed: Fixes the draws.
     """
 
-    transient = ("_lock", "_read", "_everything")
+    transient = ("_lock", "_everything")
 
     def __init__(
         self,
@@ -97,7 +97,6 @@ class Bandit(Stateful):
 
     def restored(self) -> None:
         self._lock = fork_safe_lock()
-        self._read = Reader().read
         self._everything = Offer(self.setup.catalogue)
 
     def __repr__(self) -> str:
@@ -126,7 +125,7 @@ class Bandit(Stateful):
         `among` lists the ids to pick from, or maps ids to features for this request only. `exclude`
         lists ids not to pick.
         """
-        checked = self._read(context)
+        checked = read_context(context)
         # Here and in `learn`, a `with` block would add a tenth of a microsecond.
         self._lock.acquire()
         try:
@@ -203,7 +202,7 @@ class Bandit(Stateful):
     def _unpack(self, decision: Decision) -> None:
         """Check and pack the context and features of a decision that was read from JSON."""
         decision.features = decision.features and read_context(decision.features.value, "features")
-        decision.checked = self._read(decision.checked.value)
+        decision.checked = read_context(decision.checked.value)
 
     def choose_many(self, contexts: Any, *, among: Any = None, exclude: Any = None) -> Batch:
         """`choose` for each row of a table, a 2-D array or a list of contexts, from one frozen model."""
@@ -305,7 +304,7 @@ class Bandit(Stateful):
         with self._lock:
             offer = self._listed_offer(among, exclude)
             return dict(
-                zip(offer.ids, self.policy.distribution(self._read(context), offer).tolist(), strict=True)
+                zip(offer.ids, self.policy.distribution(read_context(context), offer).tolist(), strict=True)
             )
 
     def predict(
@@ -313,7 +312,7 @@ class Bandit(Stateful):
     ) -> dict[Action, Prediction]:
         """The expected reward of each eligible action. Without a reward model, estimates are None."""
         with self._lock:
-            offer, checked = self._listed_offer(among, exclude), self._read(context)
+            offer, checked = self._listed_offer(among, exclude), read_context(context)
             if Capability.PREDICTIONS not in self.policy.capabilities:
                 return dict.fromkeys(offer.ids, Prediction(None, *self.setup.rewards.span, False))
             columns = [column.tolist() for column in self.policy.predict(checked, offer)]

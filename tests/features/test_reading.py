@@ -1,6 +1,13 @@
+import contextlib
 import datetime as dt
+import gc
 import math
+import re
+import sys
+import time
+import tracemalloc
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
 
@@ -11,9 +18,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import kwikbandit as kb
-from kwikbandit.features.reading import MAX_FEATURES, MAX_TEXT, Reader, read_context
+from kwikbandit.core.context import BAG
+from kwikbandit.features.keys import ROOT, field_key, token_key, vector_keys
+from kwikbandit.features.packing import MAX_FEATURES
+from kwikbandit.features.reading import MAX_TEXT, read_context
 from kwikbandit.features.tables import read_contexts
 
 
@@ -86,37 +97,130 @@ def test_the_copy_is_private_at_every_depth():
 
 
 def test_limits_are_stated():
-    loop = {}
+    loop, ring = {}, []
     loop["self"] = loop
-    for context in (loop, np.zeros(MAX_FEATURES + 1), {"a": kb.Text("x" * (MAX_TEXT + 1))}):
+    ring.append(ring)
+    many = [str(tag) for tag in range(MAX_FEATURES + 1)]
+    for context in (
+        loop,
+        {"a": ring},
+        np.zeros(MAX_FEATURES + 1),
+        {"a": kb.Text("x" * (MAX_TEXT + 1))},
+        {"a": many},
+        {"a": many[1:], "b": many[1:], "c": many[1:]},
+        {"a": many[1:], "b": 1},
+        dict.fromkeys(many, 1),
+        dict.fromkeys(many, "x"),
+    ):
         with pytest.raises(kb.InputError, match="limit"):
             read_context(context)
 
 
-@pytest.mark.parametrize(
-    "bad", [b"bytes", 1j, np.array([1j]), print, {None: 1}, np.zeros((1, 1)), Decimal("inf")]
-)
-def test_a_bad_value_is_named_whatever_came_before(bad):
-    reader = Reader()
-    reader.read({"field": 1.0})
-    with pytest.raises(kb.InputError, match="'field'"):
-        reader.read({"field": bad})
+def test_repeated_words_count_once_towards_the_limit():
+    assert means({"a": kb.Text("x y " * (MAX_TEXT // 4))}) == means({"a": ["x", "y"]})
 
 
-FLAT = st.one_of(
+BAD = [b"bytes", 1j, np.array([1j]), print, {None: 1}, np.zeros((1, 1)), Decimal("inf"), 10**400, -math.inf]
+
+
+@pytest.mark.parametrize("bad", BAD, ids=lambda bad: type(bad).__name__)
+def test_a_bad_value_is_named_by_its_path(bad):
+    with pytest.raises(kb.InputError, match=r"^context\['outer'\]\[1\]\['field'\]"):
+        read_context({"first": "x", "outer": [1.0, {"field": bad}], "last": 1})
+    assert means({"a": 1}) == ({field_key(ROOT, "a"): 1}, set())
+
+
+def test_the_infinite_entry_of_a_vector_is_named():
+    with pytest.raises(kb.InputError, match=r"^features\['a'\]\[2\] is infinite"):
+        read_context({"a": np.array([0, 1, np.inf])}, "features")
+
+
+def test_an_array_that_holds_itself_is_refused():
+    ring = np.empty((), object)
+    ring[()] = ring
+    with pytest.raises(kb.InputError, match="'a'"):
+        read_context({"a": ring})
+
+
+def walk(value, key, listed=None):
+    """The numbers and tokens of a value, found the slow and obvious way."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from walk(item, field_key(key, str(name)))
+    elif isinstance(value, list):
+        for item, entry in zip(value, vector_keys(key, len(value)).tolist(), strict=True):
+            yield from walk(item, entry, key)
+    elif isinstance(value, kb.Text):
+        yield from (token_key(listed or key, word) for word in re.findall(r"\w+", value.text.casefold()))
+    elif isinstance(value, str):
+        yield token_key(listed or key, value)
+    elif value is not None and value == value:
+        yield key, float(value)
+
+
+PLAIN = st.one_of(
     st.none(),
     st.booleans(),
     st.floats(allow_infinity=False),
     st.integers(),
-    st.text(max_size=2),
-    st.sampled_from(["1.5", "\ud800", np.float32(2), np.array([3.0]), np.timedelta64(1, "D"), ["x"], pd.NA]),
+    st.text(max_size=3),
+    st.text("aB_1 ,-\0éЖ—\U0001d400").map(kb.Text),
+    st.sampled_from([np.float32(2), np.float64(3), np.int64(-1), np.str_("x"), "\ud800"]),
 )
+NAMES = st.sampled_from(["a", "b", "", "é", "\U0001f600", 7])
+NESTED = st.recursive(PLAIN, lambda inner: st.lists(inner) | st.dictionaries(NAMES, inner), max_leaves=12)
 
 
-@given(st.lists(st.dictionaries(st.sampled_from("ab"), FLAT), min_size=10))
-def test_the_short_cut_for_flat_dicts_agrees_with_the_long_way(contexts):
-    reader = Reader()
-    assert [meaning(reader.read(context)) for context in contexts] == list(map(means, contexts))
+@given(st.dictionaries(NAMES, NESTED))
+def test_the_kernel_agrees_with_a_slow_walk(context):
+    found, (numbers, tokens) = list(walk(context, ROOT)), means(context)
+    assert numbers == dict(each for each in found if isinstance(each, tuple))
+    assert tokens - {BAG} == {each for each in found if isinstance(each, int)}
+
+
+def test_keys_are_spread_evenly_and_do_not_collide():
+    field = field_key(ROOT, "a")
+    names = [
+        f"{prefix}{number}" for prefix in ("", "w", "a long shared beginning ") for number in range(9000)
+    ]
+    keys = [key(parent, name) for name in names for key in (field_key, token_key) for parent in (ROOT, field)]
+    keys = np.concatenate([np.array(keys, np.uint64), vector_keys(ROOT, 9000), vector_keys(field, 9000)])
+    assert len(np.unique(keys)) == len(keys)
+    for byte in keys.view(np.uint8).reshape(-1, 8).T:
+        assert stats.chisquare(np.bincount(byte)).pvalue > 1e-4
+
+
+def test_reading_leaks_nothing_whether_it_succeeds_or_fails():
+    number, text, day = float("1.5"), "".join("xy"), dt.date(2024, 3, 1)
+    good = {text: number, 7: [text, number, day, (np.float32(1), {"x": np.ones(2)})], "t": kb.Text(text)}
+
+    def read_all():
+        for _ in range(1000):
+            read_context(good)
+            for bad in BAD:
+                with contextlib.suppress(kb.InputError):
+                    read_context({"good": good, "bad": [good, bad]})
+        gc.collect()
+        return [sys.getrefcount(each) for each in (number, text, day, good)]
+
+    counts = read_all()
+    tracemalloc.start()
+    try:
+        assert read_all() == counts
+        assert tracemalloc.get_traced_memory()[0] < 20_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_threads_that_interrupt_each_other_read_their_own_contexts():
+    class Slow(dict):
+        def items(self):
+            time.sleep(0.001)
+            return super().items()
+
+    contexts = [{"a": place, "b": Slow(c=place), "d": [str(place)]} for place in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(means, contexts)) == list(map(means, contexts))
 
 
 COLUMNS = {

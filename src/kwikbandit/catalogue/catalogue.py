@@ -11,7 +11,7 @@ from kwikbandit.core.context import Context, Contexts
 from kwikbandit.core.decision import ActionId
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.core.stateful import Stateful
-from kwikbandit.features.reading import EMPTY, Reader, read_context
+from kwikbandit.features.reading import EMPTY, read_context
 from kwikbandit.features.tables import ListedContexts, as_polars, is_table, read_contexts
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ MAX_ACTIONS = 20_000_000
 MAX_GUESTS = 200_000
 _CHUNK = 16_384
 _NO_TABLE = -1
-_READER = Reader()
 
 
 def action_id(value: Any, name: str) -> ActionId:
@@ -53,9 +52,9 @@ def action_ids(values: Any, name: str) -> list[ActionId]:
 def read_features(actions: Mapping[Any, Any], name: str) -> list[Context]:
     """The checked features in a mapping from ids to features."""
     try:
-        return [_READER.read(features) for features in actions.values()]
+        return list(map(read_context, actions.values()))
     except InputError:
-        # Read again the slow way, for a message that names the action.
+        # Read again, for a message that names the action.
         return [read_context(features, f"{name}[{brief(action)}]") for action, features in actions.items()]
 
 
@@ -149,7 +148,7 @@ class Catalogue(Stateful):
         if row in self.mapped or not self.tables:
             return self.mapped.get(row)
         table, line = self.places[row].tolist()
-        return None if table == _NO_TABLE else _READER.read(self.tables[table].row(line, named=True))
+        return None if table == _NO_TABLE else read_context(self.tables[table].row(line, named=True))
 
     def packed_features(self, rows: Ints) -> Iterator[tuple[Ints, Contexts]]:
         """The features of `rows` in chunks, each with the rows that it covers."""

@@ -95,8 +95,12 @@ def hot_step(function: _Function) -> _Function:
     return _compiler(fastmath=_REORDERING, _nrt=False, no_cpython_wrapper=True)(function)
 
 
+@functools.cache
+def compiled_for(function: Callable[..., Any], *kinds: Any) -> Callable[..., Any]:
+    """A kernel compiled for these Numba types, without the dispatch on types that each call would cost."""
+    return cast(Callable[..., Any], cast(Any, function).compile(kinds))
+
+
 def entry_point(function: _Function, *arguments: Any) -> _Function:
-    """`function` compiled for arguments of these types, without Numba's type dispatch on each call."""
-    if not hasattr(function, "compile"):
-        return function
-    return cast(_Function, function.compile(tuple(map(numba.typeof, arguments))))
+    """`compiled_for` the types of these arguments."""
+    return cast(_Function, compiled_for(function, *map(numba.typeof, arguments)))

@@ -53,6 +53,8 @@ class Record(Stateful):
     Kernels may assign to numbers and write into arrays.
     """
 
+    __slots__ = ("_address",)
+    _address: int
     _numba_type_: ClassVar[_RecordType]
     _axes: ClassVar[dict[str, tuple[Any, tuple[str, ...]]]]
     _size: ClassVar[int]
@@ -80,9 +82,8 @@ class Record(Stateful):
     def __new__(cls, *_: Any, **__: Any) -> Self:
         record = super().__new__(cls)
         memory = np.zeros(cls._size, np.int64)
-        vars(record).update(
-            _ints=memory.data, _floats=memory.view(np.float64).data, _address=memory.ctypes.data
-        )
+        object.__setattr__(record, "_address", memory.ctypes.data)
+        vars(record).update(_ints=memory.data, _floats=memory.view(np.float64).data)
         vars(record).update(
             {name: np.zeros((0,) * len(axes), dtype) for name, (dtype, axes) in cls._axes.items()}
         )
@@ -107,7 +108,7 @@ class Record(Stateful):
         elif isinstance(kind, _RecordType):
             if value._numba_type_ != kind:
                 raise TypeError(f"{name} cannot be a {type(value).__name__}")
-            own[name], own["_ints"][word] = value, vars(value)["_address"]
+            own[name], own["_ints"][word] = value, value._address
         elif kind is types.int64:
             own["_ints"][word] = int(value)
         else:
@@ -135,10 +136,9 @@ register_model(_RecordType)(models.OpaqueModel)
 
 
 def _unbox(_: _RecordType, record: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(record, "_address")
-    pointer = c.pyapi.long_as_voidptr(address)
-    c.pyapi.decref(address)
-    return NativeValue(pointer)
+    # The slot `_address` ends the object. Looking it up by name would take longer than the rest of a call.
+    slot = _word(c.builder, record, Record.__basicsize__ // 8 - 1, record.type)
+    return NativeValue(c.pyapi.long_as_voidptr(c.builder.load(slot)))
 
 
 class _Fields(AttributeTemplate):  # type: ignore[misc]

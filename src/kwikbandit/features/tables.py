@@ -8,7 +8,9 @@ import numpy as np
 from kwikbandit.core.arrays import Words
 from kwikbandit.core.context import Context, Contexts
 from kwikbandit.core.errors import InputError, brief
-from kwikbandit.features.reading import MAX_FEATURES, ROOT, Reader, field_key, token_key, vector_keys
+from kwikbandit.features.keys import ROOT, field_key, token_key, vector_keys
+from kwikbandit.features.packing import MAX_FEATURES
+from kwikbandit.features.reading import read_context
 
 if TYPE_CHECKING:
     import polars as pl
@@ -146,11 +148,10 @@ def read_contexts(contexts: Any) -> Contexts:
         raise InputError(
             f"contexts must be a table, a 2-D array or a list of contexts, not {brief(contexts)}"
         )
-    read = Reader().read
     rows: list[Context] = []
     try:
         for context in contexts:
-            rows.append(read(context))
+            rows.append(read_context(context))
     except InputError as error:
         raise InputError(f"row {len(rows)}: {error}") from error
     return ListedContexts(rows)

@@ -14,7 +14,7 @@ from kwikbandit.core.decision import Action, Decision
 from kwikbandit.core.errors import InputError
 from kwikbandit.core.policy import Capability, Choice, Policy, Setup
 from kwikbandit.core.spaces import ConvexSpace, Product
-from kwikbandit.features.reading import Reader
+from kwikbandit.features.reading import read_context
 from kwikbandit.features.tables import ListedContexts
 from kwikbandit.policies.builtin import SquareCB
 
@@ -40,7 +40,7 @@ class SmoothIGW(Policy):
     """
 
     capabilities = Capability.SPACES | Capability.FIT | Capability.FORGETTING
-    transient = ("_offer", "_read")
+    transient = ("_offer",)
 
     def __init__(self, gamma: float = 10.0) -> None:
         self.scorer = SquareCB(gamma=gamma)
@@ -65,7 +65,7 @@ class SmoothIGW(Policy):
 
     def restored(self) -> None:
         if self.pool:
-            self._offer, self._read = Offer(self.scorer.setup.catalogue), Reader().read
+            self._offer = Offer(self.scorer.setup.catalogue)
 
     def decide(self, context: Context, offer: Offer, draw: float) -> Choice:
         row, probability, estimate, _, _ = self.scorer.decide(context, self._offer, draw)
@@ -73,7 +73,7 @@ class SmoothIGW(Policy):
 
     def learn(self, decision: Decision, reward: float) -> None:
         # No row has this id, so only the point's features are learned, and the pool is free to change.
-        features = self._read(self._features(decision.action))
+        features = read_context(self._features(decision.action))
         self.scorer.learn(replace(decision, action="", features=features), reward)
         self.learned += 1
         period = _EARLY_PERIOD if self.learned < _EARLY_REWARDS else _LATE_PERIOD
@@ -111,7 +111,7 @@ class SmoothIGW(Policy):
         for step in _CLIMB_STEPS:
             points = [point, *(self._neighbour(point, step, rng) for _ in range(_NEIGHBOURS))]
             given: dict[Any, Context] = {
-                str(i): self._read(self._features(each)) for i, each in enumerate(points)
+                str(i): read_context(self._features(each)) for i, each in enumerate(points)
             }
             offer = Offer(self._offer.catalogue, list(given), given)
             point = points[self.scorer.estimates(ListedContexts([context]), offer).argmax()]

@@ -12,7 +12,7 @@ from kwikbandit.catalogue.catalogue import action_id, read_features
 from kwikbandit.core.arrays import Flags, Floats
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.core.rewards import LARGEST_REWARD
-from kwikbandit.features.reading import Reader, read_context
+from kwikbandit.features.reading import read_context
 from kwikbandit.features.tables import read_contexts
 from kwikbandit.offline.formats.layout import find_column
 from kwikbandit.offline.rows import LEAST_PROBABILITY, Rows, factorise, from_json, read_offered, to_json
@@ -145,8 +145,8 @@ class Layout:
 
     def _contexts(self, frame: pl.DataFrame, whole: pl.Series | None, problems: dict[int, str]) -> Any:
         if whole is not None and not isinstance(whole.dtype, pl.Struct):
-            read, texts = Reader().read, whole.cast(pl.String)
-            _check_each(texts, lambda text: read(from_json(text)) and None, problems)
+            texts = whole.cast(pl.String)
+            _check_each(texts, lambda text: read_context(from_json(text)) and None, problems)
             return texts
         table = _fields(frame, self.context) if whole is None else whole.struct.unnest()
         if self.free_text:

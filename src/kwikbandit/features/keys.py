@@ -1,0 +1,80 @@
+"""The 64-bit keys of fields, categories and places in a vector. Model files depend on them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from kwikbandit.core.arrays import Words
+from kwikbandit.core.jit import compiled_for, hot_kernel, hot_step
+from kwikbandit.core.objects import OBJECT, address_of, characters, memory
+
+ROOT = 0
+FIELD = np.uint64(0xD6E8FEB86659FD93)
+"""Added to the parent's key, so that a field and a category of one name differ."""
+_GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+_HALF = np.uint64(32)
+
+
+@hot_step
+def absorb(state: np.uint64, code: np.uint64) -> np.uint64:
+    """The state of a hash after one more code point. It starts as the key of the parent."""
+    state = (state + _GOLDEN + code) * _MIXER
+    return state ^ (state >> _HALF)
+
+
+@hot_step
+def finish(state: np.uint64) -> np.uint64:
+    """The key that a hash's state stands for. No code point is as large as what this absorbs."""
+    return absorb(state, _MIXER)
+
+
+@hot_step
+def code_point(data: int, place: int, width: int) -> np.uint64:
+    """A character of a string, from what `characters` gave."""
+    if width == 1:
+        return np.uint64(memory(data, place + 1, np.uint8)[place])
+    if width == 2:
+        return np.uint64(memory(data, place + 1, np.uint16)[place])
+    return np.uint64(memory(data, place + 1, np.uint32)[place])
+
+
+@hot_step
+def string_key(parent: np.uint64, text: int) -> np.uint64:
+    data, length, width = characters(text)
+    for place in range(length):
+        parent = absorb(parent, code_point(data, place, width))
+    return finish(parent)
+
+
+@hot_step
+def place_key(field: np.uint64, place: int) -> np.uint64:
+    """The key of an entry of a vector."""
+    return finish(absorb(field - FIELD, np.uint64(place)))
+
+
+@hot_kernel
+def _hash(parent: np.uint64, text: Any, place: int) -> np.uint64:
+    return string_key(parent, address_of(text)) if place < 0 else place_key(parent, place)
+
+
+def _key(parent: int, text: str, place: int = -1) -> int:
+    return int(compiled_for(_hash, types.uint64, OBJECT, types.int64)(parent, str.__str__(text), place))
+
+
+def token_key(field: int, token: str) -> int:
+    """The key of a category, tag or word of a field."""
+    return _key(field, token)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def field_key(parent: int, name: str) -> int:
+    """The key of a field inside the field with key `parent`."""
+    return _key((parent + int(FIELD)) % 2**64, name)
+
+
+@functools.lru_cache(maxsize=32)
+def vector_keys(field: int, length: int) -> Words:
+    """The keys of a vector's entries."""
+    return np.array([_key(field, "", place) for place in range(length)], np.uint64)

@@ -1,0 +1,295 @@
+"""The kernel that checks, copies and packs a context in one walk over its Python objects."""
+
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+
+from kwikbandit.core import objects as py
+from kwikbandit.core.arrays import Floats, Ints, Words
+from kwikbandit.core.context import BAG
+from kwikbandit.core.jit import ZERO, hot_kernel, hot_step
+from kwikbandit.core.record import Record
+from kwikbandit.features.keys import FIELD, ROOT, absorb, code_point, finish, place_key, string_key
+
+MAX_DEPTH = 16
+MAX_FEATURES = 200_000
+
+SPELLING, STAND_IN, VECTOR, WORDS = range(4)
+"""What `simplify` may give for a value that the kernel does not know, as `(way, simpler, copy)`.
+
+A plain value that replaces it; one that is packed while `copy` is kept; the bytes of float64 numbers;
+or a string whose words are parted by ASCII characters other than letters, digits and underscores.
+"""
+INFINITE, TOO_DEEP, TOO_MANY = range(3)
+"""Why the kernel may call `refuse`."""
+
+_TYPES = (float, str, int, bool, type(None), dict, list, np.float64, np.float32, np.int64)
+_FLOAT, _STR, _INT, _BOOL, _NONE, _DICT, _LIST, _FLOAT64, _FLOAT32, _INT64, _OTHER = range(len(_TYPES) + 1)
+_IN_WORD = np.array([chr(code).isalnum() or chr(code) == "_" for code in range(128)])
+_BAG_ROOM = 2 * MAX_FEATURES
+
+
+class Packer(Record):
+    """Room to pack one context at a time. Its arrays take memory only as far as they are used."""
+
+    types: Annotated[Ints, "types"]
+    simplify: int
+    spell_name: int
+    refuse: int
+    trail: int
+    """The addresses of the three functions, and of the list, that the kernel is given."""
+    keys: Annotated[Words, "features"]
+    numbers: Annotated[Floats, "features"]
+    tokens: Annotated[Words, "features"]
+    bag: Annotated[Words, "bag"]
+    seen: Annotated[Words, "buckets"]
+    scatter: int
+    """A random odd number, so that nobody can choose tags that crowd one bucket."""
+    number_count: int
+    token_count: int
+    bag_count: int
+
+    def __init__(self, *functions: Callable[[Any], Any], trail: list[Any]) -> None:
+        """A walk that fails leaves the path to the bad value in `trail`, innermost step first."""
+        self.types = np.array([*map(id, _TYPES)])
+        self.simplify, self.spell_name, self.refuse, self.trail = map(id, (*functions, trail))
+        self.keys, self.tokens = (np.empty(MAX_FEATURES, np.uint64) for _ in range(2))
+        self.numbers, self.bag = np.empty(MAX_FEATURES), np.empty(_BAG_ROOM, np.uint64)
+        self.seen = np.empty(2 << _BAG_ROOM.bit_length(), np.uint64)
+        self.scatter = int.from_bytes(os.urandom(8), signed=True) | 1
+
+
+@hot_step
+def _refuse(packer: Packer, why: int) -> bool:
+    reason = py.new_int(why)
+    py.release(py.call(packer.refuse, reason))
+    py.release(reason)
+    return False
+
+
+@hot_step
+def _note_place(packer: Packer, place: int) -> None:
+    step = py.new_int(place)
+    py.list_append(packer.trail, step)
+    py.release(step)
+
+
+@hot_step
+def _has_room(packer: Packer, more: int) -> bool:
+    return packer.number_count + packer.token_count + more <= MAX_FEATURES or _refuse(packer, ZERO + TOO_MANY)
+
+
+@hot_step
+def _add_number(packer: Packer, key: np.uint64, number: float) -> bool:
+    if abs(number) == np.inf:
+        return _refuse(packer, ZERO + INFINITE)
+    if not _has_room(packer, ZERO + 1):
+        return False
+    packer.keys[packer.number_count], packer.numbers[packer.number_count] = key, number
+    packer.number_count += 1
+    return True
+
+
+@hot_step
+def _drop_repeats(packer: Packer) -> bool:
+    bag, seen, bits, kept = packer.bag, packer.seen, 1, 0
+    while 1 << bits < 2 * packer.bag_count:
+        bits += 1
+    for place in range(1 << bits):
+        seen[place] = 0
+    for key in bag[: packer.bag_count]:
+        place = np.int64(key * np.uint64(packer.scatter) >> np.uint64(64 - bits))
+        while seen[place] != 0 and seen[place] != key:
+            place = (place + 1) & ((1 << bits) - 1)
+        bag[kept] = key
+        kept += seen[place] == 0
+        seen[place] = key
+    packer.bag_count = kept
+    return _has_room(packer, kept)
+
+
+@hot_step
+def _add_to_bag(packer: Packer, key: np.uint64) -> bool:
+    packer.bag[packer.bag_count] = key
+    packer.bag_count += 1
+    return packer.bag_count < _BAG_ROOM or _drop_repeats(packer)
+
+
+@hot_step
+def _add_words(packer: Packer, field: np.uint64, text: int) -> bool:
+    data, length, width = py.characters(text)
+    state, letters = field, 0
+    for place in range(length + 1):
+        code = code_point(data, place, width) if place < length else np.uint64(0)
+        if code >= len(_IN_WORD) or _IN_WORD[code]:
+            state, letters = absorb(state, code), letters + 1
+        elif letters:
+            if not _add_to_bag(packer, finish(state)):
+                return False
+            state, letters = field, 0
+    return True
+
+
+@hot_step
+def _add_vector(packer: Packer, field: np.uint64, packed: int) -> bool:
+    numbers = py.memory(py.bytes_data(packed), py.bytes_size(packed) // 8, np.float64)
+    if not _has_room(packer, len(numbers)):
+        return False
+    keys, values, infinite = packer.keys[packer.number_count :], packer.numbers[packer.number_count :], False
+    for place in range(len(numbers)):
+        keys[place], values[place] = place_key(field, place), numbers[place]
+        infinite |= abs(numbers[place]) == np.inf
+    for place in range(len(numbers) if infinite else 0):
+        if abs(numbers[place]) == np.inf:
+            _note_place(packer, place)
+            return _refuse(packer, ZERO + INFINITE)
+    packer.number_count += len(numbers)
+    return True
+
+
+@hot_step
+def _kind(packer: Packer, value: int) -> int:
+    kind, actual = 0, py.type_of(value)
+    while kind < _OTHER and packer.types[kind] != actual:
+        kind += 1
+    return kind
+
+
+@hot_step
+def _add_scalar(packer: Packer, value: int, kind: int, key: np.uint64, tagged: np.uint64) -> bool:
+    """Pack a string, a plain number or None. `tagged` is the key of the list that holds it, or `key`."""
+    if kind == _FLOAT:
+        return _add_number(packer, key, py.float_value(value))
+    if kind == _STR:
+        token = string_key(tagged, value)
+        if tagged != key:
+            return _add_to_bag(packer, token)
+        if not _has_room(packer, ZERO + 1):
+            return False
+        packer.tokens[packer.token_count] = token
+        packer.token_count += 1
+    elif kind != _NONE:
+        number = py.int_value(value)
+        if number == -1 and py.exception():
+            py.clear_exception()
+            number = np.inf
+        return _add_number(packer, key, number)
+    return True
+
+
+@hot_step
+def _field_key(packer: Packer, parent: np.uint64, name: int) -> np.uint64:
+    """0 if the name is refused."""
+    if py.type_of(name) == packer.types[_STR]:
+        return string_key(parent + FIELD, name)
+    spelled = py.call(packer.spell_name, name)
+    key = string_key(parent + FIELD, spelled) if spelled else np.uint64(0)
+    py.release(spelled)
+    return key
+
+
+@hot_step
+def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth: int) -> int:
+    """Pack any value. Returns a new reference to its private copy, or 0 if it is refused.
+
+    Containers are copied before they are read, so no other code can reach what is borrowed from them.
+    """
+    kind, copy, done = _kind(packer, value), 0, True
+    if depth > MAX_DEPTH and _DICT <= kind <= _LIST:
+        return int(_refuse(packer, ZERO + TOO_DEEP))
+    if kind <= _NONE:
+        py.hold(value)
+        copy, done = value, _add_scalar(packer, value, kind, key, tagged)
+    elif kind == _DICT:
+        copy = py.dict_copy(value)
+        cursor, name, item = py.next_item(copy, 0) if copy else (0, 0, 0)
+        while name and done:
+            field, inner = _field_key(packer, key, name), _kind(packer, item)
+            if not field:
+                done = False
+                break
+            if inner <= _NONE:
+                done = _add_scalar(packer, item, inner, field, field)
+            else:
+                part = _visit(packer, item, field, field, depth + 1)
+                done = part != 0 and py.dict_set(copy, name, part) == 0
+                py.release(part)
+            if not done:
+                py.list_append(packer.trail, name)
+            cursor, name, item = py.next_item(copy, cursor)
+    elif kind == _LIST:
+        size = py.list_size(value)
+        copy = py.list_slice(value, 0, size) if size <= MAX_FEATURES or _has_room(packer, size) else 0
+        for place in range(py.list_size(copy) if copy else 0):
+            item, entry = py.list_item(copy, place), place_key(key, place)
+            inner = _kind(packer, item)
+            if inner <= _NONE:
+                done = _add_scalar(packer, item, inner, entry, key)
+            else:
+                part = _visit(packer, item, entry, key, depth + 1)
+                done = part != 0 and py.list_put(copy, place, part) == 0
+            if not done:
+                _note_place(packer, place)
+                break
+    elif kind < _OTHER:
+        copy = py.to_int(value) if kind == _INT64 else py.to_float(value)
+        done = copy != 0 and _add_scalar(packer, copy, _kind(packer, copy), key, tagged)
+    else:
+        answer = py.call(packer.simplify, value)
+        if not answer:
+            return 0
+        way, simpler = py.int_value(py.tuple_item(answer, 0)), py.tuple_item(answer, 1)
+        if way == VECTOR:
+            done = _add_vector(packer, key, simpler)
+        elif way == WORDS:
+            done = _add_words(packer, tagged, simpler)
+        else:
+            copy = _visit(packer, simpler, key, tagged, depth * (way == SPELLING))
+            done = copy != 0
+        if way != SPELLING:
+            py.release(copy)
+            copy = py.tuple_item(answer, 2)
+            py.hold(copy)
+        py.release(answer)
+    if not done:
+        py.release(copy)
+    return copy if done else 0
+
+
+@hot_step
+def _write(target: Words, source: Words, start: int, count: int) -> int:
+    part = target[start : start + count]
+    for place in range(count):
+        part[place] = source[place]
+    return start + count
+
+
+@hot_kernel
+def pack(packer: Packer, context: Any) -> Any:
+    """The two parts of a `Context`."""
+    packer.number_count = packer.token_count = packer.bag_count = 0
+    copy = _visit(packer, py.address_of(context), np.uint64(ROOT), np.uint64(ROOT), ZERO + 1)
+    packed = pair = 0
+    if copy and (packer.bag_count == 0 or _drop_repeats(packer)):
+        numbers, tokens, bag = packer.number_count, packer.token_count, packer.bag_count
+        size = 1 + 2 * numbers + tokens + bag + (bag > 0)
+        packed = py.new_bytes(0, 8 * size)
+        if packed:
+            words = py.memory(py.bytes_data(packed), size, np.uint64)
+            words[0] = numbers
+            end = _write(words, packer.keys, ZERO + 1, numbers)
+            end = _write(words, packer.numbers.view(np.uint64), end, numbers)
+            end = _write(words, packer.tokens, end, tokens)
+            if bag:
+                words[end] = BAG
+                _write(words, packer.bag, end + 1, bag)
+            pair = py.new_tuple(2)
+    if pair:
+        py.tuple_put(pair, 0, copy)
+        py.tuple_put(pair, 1, packed)
+    else:
+        py.release(copy)
+        py.release(packed)
+    return py.hand_over(pair)
