@@ -1,5 +1,7 @@
 """The `kwikbandit` command."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -24,9 +26,17 @@ def _options(
     """Contextual bandits that know what they know."""
 
 
+def _collect_less() -> None:
+    """Numba and Polars make many lasting objects. Searching them for garbage can take half of a run."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An `Error` ends it with its message and exit status 2."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _collect_less()
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     # Only the command that was asked for is imported, so each starts quickly.
