@@ -42,12 +42,12 @@ def open_executor(scheduler: str | None = None, workers: int | None = None) -> I
         with client:
             yield client.get_executor(pure=False)
         return
-    import loky
-
-    count = loky.cpu_count() if workers is None else whole("workers", workers, 1)
+    count = _cores() if workers is None else whole("workers", workers, 1)
     if count == 1:
         yield InProcess()
         return
+    import loky
+
     pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD)
     try:
         yield pool
@@ -55,6 +55,13 @@ def open_executor(scheduler: str | None = None, workers: int | None = None) -> I
         pool.shutdown(kill_workers=True)
         raise
     pool.shutdown()
+
+
+def _cores() -> int:
+    """Those that this process may use, which in a container are fewer than the machine's."""
+    import loky
+
+    return int(loky.cpu_count())
 
 
 def map_in_order(

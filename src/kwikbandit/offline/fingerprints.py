@@ -168,8 +168,6 @@ def _aligned(one: dict[str, Any], other: dict[str, Any]) -> NDArray[np.uint64]:
 
 def _too_alike(first: Floats, second: Floats) -> bool:
     """Whether equal rows are spread over the two logs more evenly than chance would spread them."""
-    from scipy.special import chdtr
-
     if not first.any() or not second.any():
         return False
     if np.array_equal(first, second):
@@ -186,4 +184,8 @@ def _too_alike(first: Floats, second: Floats) -> bool:
         return True
     common = totals * min(share, 1 - share) >= 10
     freedom, statistic = np.count_nonzero(common) - 1, (excess**2 / (spread * totals))[common].sum()
-    return bool(freedom >= 3 and chdtr(freedom, statistic) < _FALSE_ALARM)
+    if freedom < 3:
+        return False
+    from scipy.special import chdtr
+
+    return bool(chdtr(freedom, statistic) < _FALSE_ALARM)

@@ -39,16 +39,19 @@ def _add_to_bins(bins: Floats, terms: Floats) -> None:
 @kernel
 def _shortfall(points: Floats, counts: Floats, reach: float, evidence: float) -> float:
     """How far below their mean `points` (centred) lies the m at which a stake of 1 / (m + reach) wins."""
-    growth = 0.0
+    growth = count = 0.0
     for place in range(len(points)):
         growth += counts[place] * math.log1p(points[place] / reach)
-    return float(-reach * math.expm1((growth - evidence) / counts.sum()))
+        count += counts[place]
+    return -reach * math.expm1((growth - evidence) / count)
 
 
 @kernel
-def _least_shortfall(points: Floats, counts: Floats, evidence: float) -> float:
-    """`_shortfall` at the best stake. It has one minimum, which a ternary search finds."""
-    lowest = -points.min()
+def _least_shortfall(points: Floats, counts: Floats, lowest: float, evidence: float) -> float:
+    """`_shortfall` at the best stake. It has one minimum, which a ternary search finds.
+
+    `lowest` is `-points.min()`. With NumPy's reductions in it, loading a kernel would import SciPy.
+    """
     left, right = -30.0, 30.0
     for _ in range(60):
         third = (right - left) / 3
@@ -100,7 +103,7 @@ class Terms:
         if mean <= points.min():
             return mean
         evidence = NormalDist().inv_cdf(miss * _MARGIN) ** 2 / 2
-        return mean - _least_shortfall(points - mean, counts, evidence)
+        return mean - _least_shortfall(points - mean, counts, mean - float(points.min()), evidence)
 
     def proven_lower_bound(self, miss: float, times: float = 1.0) -> float:
         """A bound from wealth split over stakes fixed in advance. Markov's inequality makes it exact."""
