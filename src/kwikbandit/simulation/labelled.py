@@ -60,11 +60,12 @@ class LabelledTable(World):
     def rounds(self, seed: int) -> Iterator[Round]:
         count = len(self.labels)
         order = np.random.default_rng(seed).permutation(count) if self.shuffle else np.arange(count)
+        pays = {label: partial(_pay, label) for label in self.actions}
         for start in range(0, self.size, _CHUNK):
             rows = order[start : min(start + _CHUNK, self.size)]
             contexts = self.features[rows].to_dicts() if self.features.width else [None] * len(rows)
             for context, label in zip(contexts, self.labels[rows].to_list(), strict=True):
-                yield Round(context, partial(_pay, label), 1.0)
+                yield Round(context, pays[label], 1.0)
 
 
 def _pay(label: Action, action: Action) -> tuple[float, float]:

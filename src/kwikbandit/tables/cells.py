@@ -73,7 +73,9 @@ def _present(cells: pl.Series) -> pl.Series:
 
 def tidy(cells: pl.Series) -> pl.Series:
     """Without surrounding spaces, with one spelling of each accent, and with null for nothing."""
-    return cells.str.strip_chars().str.normalize("NFC").replace("", None)
+    cells = cells.str.strip_chars().replace("", None)
+    # Normalising takes many times longer than seeing that all is ASCII.
+    return cells if cells.str.len_bytes().equals(cells.str.len_chars()) else cells.str.normalize("NFC")
 
 
 class CellTypes:

@@ -28,9 +28,10 @@ def read_regular(block: bytes) -> Rows | None:
         return None
     kinds: list[Any] = [pl.UInt32, pl.Float64, pl.Float64]
     places: dict[str, dict[str, int]] = {}
-    space = ""
+    names, space = [], ""
     for match in matches:
-        kinds.append(pl.Enum([match[2] or match[0]]))
+        names.append(pl.nth(len(kinds)) == (match[2] or match[0]))
+        kinds.append(pl.String)
         if match[2] is None:
             space = match[1] or ""
         else:
@@ -46,7 +47,7 @@ def read_regular(block: bytes) -> Rows | None:
         )
     except pl.exceptions.PolarsError:
         return None
-    return _rows(table, places)
+    return _rows(table, places) if table.select(pl.all_horizontal(names).all()).item() else None
 
 
 def _rows(table: pl.DataFrame, places: dict[str, dict[str, int]]) -> Rows | None:
