@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ import kwikbandit as kb
 from benchmarks.common import arguments, print_table
 from benchmarks.logged_worlds import draw
 from kwikbandit.offline import estimate
-from kwikbandit.offline.rows import read_offered
+from kwikbandit.offline.rows import from_json, read_offered
 
 ACTIONS = 10
 FEATURES = [f"f{place}" for place in range(20)]
@@ -117,38 +118,83 @@ def compare_open_bandit(folder):
     print_table(["Open Bandit file", "IPS", "SNIPS", "largest difference from vw-estimators"], lines)
 
 
-def labels_by_vw(path):
-    """The place, reward and probability of each label, as Vowpal Wabbit parses the file."""
+def decisions_by_vw(path):
+    """The examples of each decision, as Vowpal Wabbit parses the file."""
     first = path.read_text().partition("\n")[0]
     flag = "--dsjson" if '"c":' in first else "--json" if first.startswith("{") else ""
-    slots = "_outcomes" in first
-    workspace = vowpalwabbit.Workspace(
-        f"--{'ccb' if slots else 'cb'}_explore_adf {flag} --chain_hash --quiet"
-    )
+    kind = "ccb" if "_outcomes" in first else "cb"
+    workspace = vowpalwabbit.Workspace(f"--{kind}_explore_adf {flag} --chain_hash --noconstant -b 26 --quiet")
     for text in filter(str.strip, re.split(r"\n" if flag else r"\n\s*\n", path.read_text())):
-        examples = workspace.parse(text.strip())
+        yield workspace.parse(text.strip())
+
+
+def rows_by_vw(path):
+    """Each label's place, reward and probability, then the features of its context and of its action."""
+    for examples in decisions_by_vw(path):
         labels = [example.get_label() for example in examples]
-        if slots:
-            outcomes = [label.outcome for label in labels if label.outcome]
-            yield from (
-                (seen.action_probs[0].action, -seen.cost, seen.action_probs[0].score) for seen in outcomes
-            )
+        features = [list(example.iter_features()) for example in examples]
+        if isinstance(labels[0], vowpalwabbit.CCBLabel):
+            for label, slot in zip(labels, features, strict=True):
+                if label.outcome:
+                    taken = label.outcome.action_probs[0]
+                    seen = taken.action, -label.outcome.cost, taken.score
+                    yield seen, features[0] + slot, features[1 + taken.action]
             continue
-        costs = [label.costs for label in labels if not (label.costs and label.costs[0].probability == -1)]
-        yield from ((place, -seen[0].cost, seen[0].probability) for place, seen in enumerate(costs) if seen)
+        shared = bool(labels[0].costs) and labels[0].costs[0].probability == -1
+        for place, label in enumerate(labels[shared:]):
+            for cost in label.costs:
+                seen = place, -cost.cost, cost.probability
+                yield seen, features[0] if shared else [], features[shared + place]
+
+
+def rows_by_us(path):
+    offered = []
+    for row in kb.read_log(path).to_polars().iter_rows(named=True):
+        offered = offered if row.get("position") else list(read_offered(row["candidates"]))
+        seen = offered.index(row["action"]), row["reward"], row["probability"]
+        yield seen, *(list(flattened(from_json(row.get(name)) or {})) for name in ("context", "features"))
+
+
+def flattened(value, path=()):
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from flattened(inner, (*path, name))
+    elif isinstance(value, str):
+        yield (*path, value), 1.0
+    elif isinstance(value, int | float):
+        yield path, value
+    else:
+        for place, inner in enumerate(value):
+            yield from flattened(inner, path if isinstance(inner, str) else (*path, place))
+
+
+def feature_columns(rows):
+    """The rows and values of each feature. Names are left out, since the two sides hash them differently."""
+    columns = defaultdict(Counter)
+    for place, (_, *parts) in enumerate(rows):
+        for part, features in enumerate(parts):
+            for name, value in features:
+                if value:
+                    columns[part, name][place] += value
+    return sorted(
+        (part, [(place, f"{value:.5g}") for place, value in column.items()])
+        for (part, _), column in columns.items()
+    )
 
 
 def compare_vw_files(folder):
     lines = []
     for path in sorted(set(folder.iterdir()) - {folder / "LICENSE.txt"}):
-        table, theirs, ours, offered = kb.read_log(path).to_polars(), list(labels_by_vw(path)), [], []
-        for row in table.iter_rows(named=True):
-            offered = offered if row.get("position") else list(read_offered(row["candidates"]))
-            ours.append((offered.index(row["action"]), row["reward"], row["probability"]))
-        lines.append(
-            [path.name, len(ours), len(theirs), len(ours) == len(theirs) and np.allclose(ours, theirs)]
+        ours, theirs = list(rows_by_us(path)), list(rows_by_vw(path))
+        labels = len(ours) == len(theirs) and np.allclose(
+            *([row[0] for row in rows] for rows in (ours, theirs))
         )
-    print_table(["VW sample", "our rows", "VW's rows", "same action, cost and probability"], lines)
+        columns = feature_columns(ours)
+        lines.append(
+            [path.name, len(ours), len(theirs), labels, len(columns), columns == feature_columns(theirs)]
+        )
+    same = "same action, cost and probability"
+    print_table(["VW sample", "our rows", "VW's rows", same, "features", "same features"], lines)
 
 
 def compare_sizes(folder, rows):

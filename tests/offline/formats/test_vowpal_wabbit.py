@@ -31,6 +31,20 @@ def test_cb_lines(read):
     assert log.to_polars()["candidates"].to_list() == [None, "[1,3,4]"]
 
 
+@pytest.mark.parametrize(
+    ("features", "context"),
+    [
+        ("size:10_12", {"size": "10_12"}),
+        ("town=New\N{NO-BREAK SPACE}York\tvip", {"town": "New\N{NO-BREAK SPACE}York", "vip": 1}),
+        ("vip :2 :3", {"vip": 1, "0": 2, "1": 3}),
+        ("colour=red:1 shade=dark:2", {"colour": "red", "shade=dark": 2}),
+    ],
+)
+def test_words_mean_what_they_do_to_vowpal_wabbit(read, features, context):
+    ((decision, _),) = lessons(read(f"1:0:0.5 | {features}\n"))
+    assert decision.context == context
+
+
 REGULAR = "1:-1:0.5 | a:1.5 c=red |user age:31\n2:0:0.25 | a:-2 c=blue |user age:7\n"
 
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, count, groupby
 from typing import Any
 
 from kwikbandit.core.errors import brief
@@ -56,7 +56,7 @@ def _is_adf(lines: list[str]) -> bool:
         return True
     runs = [list(run) for blank, run in groupby(heads, key=lambda head: head is None) if not blank]
     labels = [sum(":" in str(head) for head in run) for run in runs]
-    several = sum(count > 1 for count in labels)
+    several = sum(found > 1 for found in labels)
     return 2 * several < len(runs) and sum(labels) < sum(map(len, runs))
 
 
@@ -133,28 +133,30 @@ def _features_json(body: str) -> str:
 def _features(body: str) -> dict[str, Any]:
     """A namespace is a nested mapping, `name=value` a category, and any other bare word the number 1."""
     everything: dict[str, Any] = {}
-    for section in body.split("|"):
-        words, space, scale = section.split(), everything, 1.0
-        if words and not section[0].isspace():
-            name, colon, factor = words.pop(0).partition(":")
-            scale = finite(factor, f"the scale of {brief(name)}") if colon else 1.0
-            space = namespace(everything, name) if name else everything
-        for place, word in enumerate(words):
+    # Only spaces and tabs part words: a no-break space is part of one.
+    for section in body.replace("\t", " ").split("|"):
+        head, *words = section.split(" ")
+        name, colon, factor = head.partition(":")
+        scale = finite(factor, f"the scale of {brief(name)}") if colon else 1.0
+        space, unnamed = namespace(everything, name) if name else everything, count()
+        for word in filter(None, words):
             name, colon, value = word.partition(":")
-            if colon:
-                try:
-                    number = float(value)
-                except ValueError:
-                    add_category(space, name, value)
-                else:
-                    add_number(
-                        space, name or str(place), scale * finite(number, f"the feature {brief(name)}")
-                    )
-            elif "=" in word and scale == 1:
-                add_category(space, *word.split("=", 1))
+            if (number := _number(value) if colon else 1.0) is None:
+                add_category(space, name, value)
+            elif "=" in name and scale * number == 1:
+                add_category(space, *name.split("=", 1))
             else:
-                add_number(space, word, scale)
+                number = finite(number, f"the feature {brief(name)}") if colon else number
+                add_number(space, name or str(next(unnamed)), scale * number)
     return everything
+
+
+def _number(text: str) -> float | None:
+    """`float` alone would take the size "10_12" for 1012."""
+    try:
+        return float(text) if text.isascii() and "_" not in text else None
+    except ValueError:
+        return None
 
 
 def namespace(parent: dict[str, Any], name: str) -> dict[str, Any]:
