@@ -221,3 +221,66 @@ def test_fitting_learns_without_probabilities_and_reports_progress(clicks):
 def test_a_log_of_only_bad_rows_is_refused_even_when_skipping(clicks, change):
     with pytest.raises(kb.InputError, match="no rows to use; row 0"):
         kb.read_log(clicks(5).with_columns(**change), skip_bad_rows=True)
+
+
+def contexts_of(log):
+    return [decision.context for batch, _ in log.lessons() for decision in batch]
+
+
+@pytest.fixture(params=["json", "parquet"])
+def in_two_parts(request, tmp_path, monkeypatch):
+    """Reads a log of 60 rows whose second half has more columns, and comes in a later chunk."""
+
+    def read(more, **options):
+        rows = [{"action": "ab"[row % 2], "reward": int(row % 3 == 0), "x": row % 7} for row in range(60)]
+        parts = [rows[:30], [row | more(row) for row in rows[30:]]]
+        if request.param == "parquet":
+            for number, part in enumerate(parts):
+                pl.DataFrame(part).write_parquet(tmp_path / f"{number}.parquet")
+            return kb.read_log(tmp_path, **options)
+        blocks = ["".join(json.dumps(row) + "\n" for row in part) for part in parts]
+        (tmp_path / "log.jsonl").write_text("".join(blocks))
+        monkeypatch.setattr(text, "BLOCK_SIZE", len(blocks[0]) - 1)
+        return kb.read_log(tmp_path / "log.jsonl", **options)
+
+    return read
+
+
+def test_late_columns_are_used_and_screened(in_two_parts):
+    log = in_two_parts(lambda row: {"town": "Lima", "revenue": 5 * row["reward"], "candidates": ["a", "b"]})
+    assert (log.columns.context, list(log.columns.left_out)) == (("x", "town"), ["revenue"])
+    assert [context.get("town") for context in contexts_of(log)] == [None] * 30 + ["Lima"] * 30
+    assert log.to_polars()["candidates"].null_count() == 30
+
+
+def test_late_columns_can_be_named(in_two_parts):
+    def town(row):
+        return {"town": "Lima"}
+
+    assert in_two_parts(town, ignore="town").columns.left_out == {"town": "as asked"}
+    assert in_two_parts(town, context="town").columns.context == ("town",)
+    assert contexts_of(in_two_parts(town, free_text="town"))[-1]["town"] == kb.Text("Lima")
+    with pytest.raises(kb.InputError, match="no column 'city'"):
+        in_two_parts(town, ignore="city")
+
+
+def test_probabilities_that_start_late_are_refused(in_two_parts):
+    with pytest.raises(kb.InputError, match=r"first appears at .*(line 31|1.parquet, row 1);"):
+        in_two_parts(lambda row: {"probability": 0.5})
+    assert not in_two_parts(lambda row: {"probability": 0.5}, ignore="probability").has_probabilities
+
+
+def test_contexts_that_change_type_are_listed_as_json(in_two_parts):
+    contexts = in_two_parts(lambda row: {"x": ["red"]}).to_polars()["context"]
+    assert [json.loads(contexts[row]) for row in (1, 59)] == [{"x": 1}, {"x": ["red"]}]
+
+
+def test_lists_of_values_keep_their_meaning():
+    log = {"action": ["a", "b", "a"], "reward": [1, 0, 0]}
+    assert contexts_of(kb.read_log(log | {"x": [1, "n/a", 2.5]})) == [{"x": 1}, {"x": None}, {"x": 2.5}]
+    with pytest.raises(kb.InputError, match="free_text"):
+        kb.read_log(log | {"query": [kb.Text("red shoes")] * 3})
+    with pytest.raises(kb.InputError, match=r"row 1: the position is 1\.5"):
+        kb.read_log(log | {"rank": [1, 1.5, 2]}, position="rank")
+    with pytest.raises(kb.InputError, match="actions has no columns"):
+        kb.read_log(log, actions=pl.DataFrame())

@@ -87,7 +87,8 @@ def test_seeds_fix_the_shop_and_its_visitors():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"generator": "mall"}, {"rounds": 0}, {"items": (5, 2)}, {"click_rate": 2}, {"seed": -1}]
+    "settings",
+    [{"generator": "mall"}, {"rounds": 0}, {"items": (5, 2)}, {"items": 5}, {"click_rate": 2}, {"seed": -1}],
 )
 def test_a_bad_shop_is_refused(settings):
     with pytest.raises(kb.InputError, match=next(iter(settings))):

@@ -141,3 +141,15 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, cells, size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_SIZE", size)
         assert read_table(path).rows() == list(enumerate(cells))
+
+
+def test_brackets_in_json_strings_are_not_nesting(write):
+    line = '{"say": "\\"' + ":[" * 70 + '"}\n'
+    assert read_table(write(line, "table.jsonl"))["say"].to_list() == ['"' + ":[" * 70]
+
+
+def test_a_json_field_can_be_kept_as_text(write):
+    path = write('{"size": 9}\n' * 5 + '{"size": "XL"}\n', "table.jsonl")
+    with pytest.raises(kb.InputError, match="have the column read as text"):
+        read_table(path)
+    assert read_table(path, text=["size"])["size"].to_list() == ["9"] * 5 + ["XL"]

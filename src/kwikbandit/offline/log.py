@@ -115,8 +115,14 @@ class Log:
         return halves
 
     def to_polars(self) -> pl.DataFrame:
-        """All rows in memory: action, reward, probability, context, and what else the log has."""
-        return pl.concat([self._frame(piece.load()) for piece in self.pieces], how="diagonal_relaxed")
+        """All rows in memory: action, reward, probability, context, and what else the log has.
+
+        The context is a struct, or else JSON text if the source has that or a field changes its type.
+        """
+        parts = [piece.load() for piece in self.pieces]
+        if not _share_types([rows.contexts for rows in parts]):
+            parts = [rows.with_json_contexts() for rows in parts]
+        return pl.concat(map(self._frame, parts), how="diagonal_relaxed")
 
     def _frame(self, rows: Rows) -> pl.DataFrame:
         mixed = len(set(map(type, self.actions))) > 1
@@ -184,6 +190,19 @@ class Log:
     def __repr__(self) -> str:
         title = f"{self.origin.name}: {len(self):,} rows, {len(self.actions):,} actions"
         return "\n".join([title, *(f"  {heading:<16}{text}" for heading, text in self.describe())])
+
+
+def _share_types(contexts: list[pl.DataFrame | pl.Series]) -> bool:
+    """Whether one struct can hold them all. Polars would turn what differs into text that cannot be read."""
+    kinds: dict[str, Any] = {}
+    for table in contexts:
+        if isinstance(table, pl.Series):
+            return False
+        for name, kind in table.schema.items():
+            broad = pl.Float64 if kind.is_numeric() else kind
+            if kind != pl.Null and kinds.setdefault(name, broad) != broad:
+                return False
+    return True
 
 
 def _some(names: Sequence[str]) -> str:

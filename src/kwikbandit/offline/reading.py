@@ -17,7 +17,7 @@ from kwikbandit.offline.formats import sources
 from kwikbandit.offline.formats.dsjson import parse_dsjson
 from kwikbandit.offline.formats.events import gather
 from kwikbandit.offline.formats.layout import Wishes
-from kwikbandit.offline.formats.planning import bandit_names, plan
+from kwikbandit.offline.formats.planning import Plan, bandit_names
 from kwikbandit.offline.formats.spans import Span, whole_requests
 from kwikbandit.offline.formats.vw_text import numbered_lines, parse_text
 from kwikbandit.offline.log import Columns, Log, Origin
@@ -65,7 +65,7 @@ def read_log(
             that give the outcome away or only identify the row.
         ignore: Columns to leave out.
         actions: Features of actions: a mapping, or a table or its path with the ids in the first column.
-        text: Columns of a CSV file or spreadsheet to keep as text even if they look like numbers.
+        text: Columns to keep as text even if they look like numbers.
         free_text: Columns of prose, which are read as `Text`.
         bandit: Whose decisions to read from an export that holds several bandits.
         skip_bad_rows: Skip and count bad rows. Otherwise the first one is an error that names its line.
@@ -88,9 +88,10 @@ def read_log(
         known = ", ".join(sources.TABLE_FORMATS + sources.VW_FORMATS)
         raise InputError(f"format must be one of {known}, not {brief(format)}")
     exact = wishes.names_for("action", "context", "candidates", "features")
+    as_text = [*wishes.text, *wishes.ignore, *wishes.free_text, *wishes.names_for("action", "request", "id")]
     if not isinstance(source, str | os.PathLike):
         reader = _Reader("the table", "row", skip_bad_rows)
-        reader.read_chunks(sources.frame_chunks(source, exact), wishes, untyped=False)
+        reader.read_chunks(sources.frame_chunks(source, as_text, exact), wishes, untyped=False)
         return reader.finish(actions)
     path = sources.open_bandit_log(as_path(source))
     format = format or sources.detect_format(path, encoding)
@@ -105,12 +106,6 @@ def read_log(
     elif format == "parquet":
         reader.read_parquet(parquet_slices(path), wishes, executor or InProcess())
     else:
-        as_text = [
-            *wishes.text,
-            *wishes.ignore,
-            *wishes.free_text,
-            *wishes.names_for("action", "request", "id"),
-        ]
         chunks = scan_table(path, format=format, text=as_text, exact=exact, encoding=encoding, sheet=sheet)
         reader.read_chunks(chunks, wishes, untyped=format != "json")
     if actions is None:
@@ -154,12 +149,15 @@ class _Reader:
     def read_chunks(self, chunks: Iterator[Chunk], wishes: Wishes, *, untyped: bool) -> None:
         for first in chunks:
             if len(first.lines):
-                layout, self.columns = plan(first, wishes, untyped=untyped)
-                for chunk in whole_requests(chain([first], chunks), layout):
-                    outcome = layout.convert(chunk)
+                plan = Plan(first, wishes, untyped=untyped)
+                for chunk in whole_requests(chain([first], chunks), plan.layout):
+                    plan.extend(chunk, f"{self.name}, {self.unit}")
+                    outcome = plan.layout.convert(chunk)
                     self._count(self.name, outcome.bad, outcome.unfinished)
-                    self.bandits |= bandit_names(layout, outcome.kept.frame)
+                    self.bandits |= bandit_names(plan.layout, outcome.kept.frame)
                     self.pieces.append(self.spool.keep(outcome.rows))
+                plan.check_names()
+                self.columns = plan.columns
                 return
             self._count(self.name, first.bad, 0)
 
@@ -171,7 +169,12 @@ class _Reader:
         if not self.partitioned and first.frame.estimated_size() * len(slices) < MEMORY_BUDGET * 0.8:
             self.read_chunks(chain([first], (piece.read() for piece in slices[1:])), wishes, untyped=False)
             return
-        layout, self.columns = plan(first, wishes, untyped=False)
+        plan = Plan(first, wishes, untyped=False)
+        for piece in slices:
+            if plan.unseen(piece.columns):
+                plan.extend(piece.read(), f"{piece.path}, row")
+        plan.check_names()
+        layout, self.columns = plan.layout, plan.columns
         # A slice that begins inside a request leaves those rows to the slice before.
         following = [*slices[1:], None]
         spans = [
@@ -227,6 +230,8 @@ def _action_features(actions: Any, pieces: list[Piece]) -> tuple[dict[ActionId, 
     if isinstance(actions, str | Path) or is_table(actions):
         table = as_polars(actions) if is_table(actions) else read_table(actions)
         table = table.drop(name for name in table.columns[:1] if name == "unnamed 1")
+        if not table.width:
+            raise InputError("actions has no columns; give the ids in the first")
         ids, names = action_ids(table.to_series(0).to_list(), "actions"), table.columns[1:]
         if not is_table(actions):
             # A file does not say whether an id is 7 or "7", so the log decides.

@@ -112,6 +112,11 @@ class Rows:
                 context[name] = context[name] and Text(context[name])
         return contexts
 
+    def with_json_contexts(self) -> "Rows":
+        if isinstance(self.contexts, pl.Series):
+            return self
+        return replace(self, contexts=pl.Series(list(map(to_json, self.raw_contexts())), dtype=pl.String))
+
     def checked_contexts(self) -> Contexts:
         flat = isinstance(self.contexts, pl.DataFrame) and self.contexts.width and not self.free_text
         return read_contexts(self.contexts if flat else self.raw_contexts())

@@ -159,6 +159,8 @@ class Shop(World):
         self.generator, self.seed = generator, whole("seed", seed)
         self.size = whole("rounds", rounds, 1, 100_000_000)
         self.click_rate = number("click_rate", click_rate, 1e-6, 0.5)
+        if not isinstance(items, tuple | list) or len(items) != 2:
+            raise InputError(f"items must be the first and the last number of items, not {brief(items)}")
         first = whole("the first number of items", items[0], 1)
         last = whole("the last number of items", items[1], first, 20_000)
         rng = np.random.default_rng([self.seed, 1])

@@ -51,7 +51,7 @@ def scan_table(
         case "excel":
             return iter([read_sheet(path, text, sheet)])
         case "json":
-            return scan_json(path, {name.casefold() for name in exact}, encoding)
+            return scan_json(path, text, {name.casefold() for name in exact}, encoding)
         case _:
             return scan_delimited(path, text, encoding)
 
@@ -67,7 +67,7 @@ def read_table(
 
     Args:
         path: The file. An `InputError` names its first bad line.
-        text: Columns of a CSV file or spreadsheet to keep as text even if they look like numbers.
+        text: Columns to keep as text even if they look like numbers.
         encoding: That of a text file, if it is not UTF-8.
         sheet: That of a spreadsheet, if it is not the largest.
     """

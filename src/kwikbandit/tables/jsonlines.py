@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that hold one array of objects."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -16,9 +17,12 @@ from kwikbandit.tables.text import count_byte, lines_of, text_blocks
 
 MAX_NESTING = 64
 JSON_SUFFIX = "_json"
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
-def scan_json(path: Path, exact: Collection[str], encoding: str | None) -> Iterator[Chunk]:
+def scan_json(
+    path: Path, text: Collection[str], exact: Collection[str], encoding: str | None
+) -> Iterator[Chunk]:
     """A field named in `exact` that is nested, or mixes numbers and strings, comes as text in NAME_json."""
     blocks = text_blocks(path, encoding)
     first = next(blocks, b"")
@@ -29,7 +33,7 @@ def scan_json(path: Path, exact: Collection[str], encoding: str | None) -> Itera
             records = json.loads(b"".join([first, *blocks]))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid JSON: {error}") from error
-        yield _from_lines(map(json.dumps, records), 1, exact, path)
+        yield _from_lines(map(json.dumps, records), 1, text, exact, path)
         return
     line = 1
     for block in chain([first], blocks):
@@ -38,7 +42,7 @@ def scan_json(path: Path, exact: Collection[str], encoding: str | None) -> Itera
         if frame is not None and frame.height == count:
             yield Chunk(frame, np.arange(line, line + count))
         else:
-            yield _from_lines(lines_of(block), line, exact, path)
+            yield _from_lines(lines_of(block), line, text, exact, path)
         line += count
 
 
@@ -52,7 +56,10 @@ def parse_object(text: str, **options: Any) -> dict[str, Any]:
         raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING} levels") from None
     if not isinstance(record, dict):
         raise ValueError("it is not a JSON object")
-    if text.count("{") + text.count("[") > MAX_NESTING and _depth(text.encode()) > MAX_NESTING:
+    if (
+        text.count("{") + text.count("[") > MAX_NESTING
+        and _depth(_STRING.sub("", text).encode()) > MAX_NESTING
+    ):
         raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING} levels")
     return record
 
@@ -80,12 +87,14 @@ def _holds(text: pl.Series, name: str, start: str) -> bool:
     return bool(text.str.contains(rf'(?i)"{pl.escape_regex(name)}"\s*:\s*{start}').item())
 
 
-def _from_lines(lines: Iterable[str], first: int, exact: Collection[str], path: Path) -> Chunk:
+def _from_lines(
+    lines: Iterable[str], first: int, text: Collection[str], exact: Collection[str], path: Path
+) -> Chunk:
     records, starts, bad = [], [], []
-    for line, text in enumerate(lines, first):
+    for line, written in enumerate(lines, first):
         try:
-            if text.strip():
-                records.append(parse_object(text, parse_constant=_not_finite))
+            if written.strip():
+                records.append(parse_object(written, parse_constant=_not_finite))
                 starts.append(line)
         except ValueError as error:
             bad.append(BadRow(line, str(error)))
@@ -105,7 +114,7 @@ def _from_lines(lines: Iterable[str], first: int, exact: Collection[str], path: 
     # A field of numbers with a stray "n/a" would otherwise become a field of categories.
     strings = frame.select(pl.col(pl.String)).columns
     mixed = [name for name in strings if any(type(record.get(name)) in (int, float) for record in records)]
-    return CellTypes(()).apply(Chunk(frame, np.array(starts, np.int64), bad), mixed)
+    return CellTypes(text).apply(Chunk(frame, np.array(starts, np.int64), bad), mixed)
 
 
 def _not_finite(word: str) -> float | None:

@@ -21,6 +21,7 @@ class ParquetSlice:
     path: Path
     start: int
     length: int
+    columns: tuple[str, ...]
     partitioned: bool
     """Whether folders named `column=value` above the file add columns."""
     written: tuple[int, int]
@@ -53,10 +54,12 @@ def parquet_slices(path: Path) -> list[ParquetSlice]:
     for file in parquet_files(path):
         with _reading(file):
             scan = _scan(file, partitioned)
-            height, step = scan.select(pl.len()).collect().item(), rows_per_chunk(len(scan.collect_schema()))
-            step *= 2
+            height, columns = scan.select(pl.len()).collect().item(), tuple(scan.collect_schema())
+            step = 2 * rows_per_chunk(len(columns))
             starts = range(0, max(height, 1), step)
-            slices += [ParquetSlice(file.absolute(), at, step, partitioned, _written(file)) for at in starts]
+            slices += [
+                ParquetSlice(file.absolute(), at, step, columns, partitioned, _written(file)) for at in starts
+            ]
     return slices
 
 

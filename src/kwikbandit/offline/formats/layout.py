@@ -1,7 +1,7 @@
 """Which column of a table holds what."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -43,6 +43,20 @@ class Wishes:
             for role in roles
             for name in ([self.roles[role]] if role in self.roles else USUAL_NAMES[role])
         ]
+
+    def about(self, columns: Collection[str]) -> "Wishes":
+        """Less what was said of context columns other than these."""
+
+        def present(names: Sequence[str]) -> list[str]:
+            return [name for name in names if find_column(columns, name)]
+
+        return replace(
+            self,
+            context=None if self.context is None else present(self.context),
+            ignore=present(self.ignore),
+            text=present(self.text),
+            free_text=present(self.free_text),
+        )
 
 
 def find_column(columns: Collection[str], name: str) -> str | None:

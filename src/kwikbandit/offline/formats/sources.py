@@ -1,6 +1,6 @@
 """Frames and paths as chunks, and the format of a file."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kwikbandit.core.context import Text
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.features.tables import as_polars, is_table
 from kwikbandit.offline.formats.dsjson import looks_like_dsjson
@@ -15,6 +16,7 @@ from kwikbandit.offline.formats.screening import plain_name
 from kwikbandit.offline.formats.vw_text import looks_like_vw
 from kwikbandit.offline.rows import to_json
 from kwikbandit.tables import Chunk
+from kwikbandit.tables.cells import CellTypes
 from kwikbandit.tables.chunk import CHUNK_ROWS, rows_per_chunk
 from kwikbandit.tables.files import table_format
 from kwikbandit.tables.jsonlines import JSON_SUFFIX
@@ -54,20 +56,24 @@ def _item_table(folder: Path) -> Path | None:
     return next(iter(sorted(folder.glob("item_context.csv*"))), None)
 
 
-def frame_chunks(source: Any, exact: Iterable[str]) -> Iterator[Chunk]:
+def frame_chunks(source: Any, text: Collection[str], exact: Iterable[str]) -> Iterator[Chunk]:
     """A table in memory, with rows counted from 0. Columns named in `exact` may hold any objects."""
+    mixed: list[str] = []
     if isinstance(source, pl.LazyFrame):
         frames: Iterable[pl.DataFrame] = source.collect_batches(chunk_size=CHUNK_ROWS)
     else:
-        whole = _as_frame(source, {plain_name(name) for name in exact})
+        whole, mixed = _as_frame(source, {plain_name(name) for name in exact})
         frames = whole.iter_slices(rows_per_chunk(whole.width)) if whole.height else [whole]
-    first = 0
+    first, types = 0, CellTypes(text)
     for frame in frames:
-        yield Chunk(frame, np.arange(first, first + frame.height))
+        chunk = Chunk(frame, np.arange(first, first + frame.height))
+        # A column of numbers with a stray "n/a" would otherwise become a column of categories.
+        yield types.apply(chunk, mixed) if mixed else chunk
         first += frame.height
 
 
-def _as_frame(source: Any, exact: set[str]) -> pl.DataFrame:
+def _as_frame(source: Any, exact: set[str]) -> tuple[pl.DataFrame, list[str]]:
+    """The table, and those of its columns in which numbers were mixed with strings."""
     if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
         names = dict.fromkeys(name for row in source for name in row)
         source = {name: [row.get(name) for row in source] for name in names}
@@ -81,11 +87,16 @@ def _as_frame(source: Any, exact: set[str]) -> pl.DataFrame:
         loose = {}
     else:
         raise InputError(f"a log is read from a path or a table, not from {brief(source)}")
+    kinds = {name: set(map(type, values)) for name, values in loose.items()}
     written = {
         name: pl.Series(name + JSON_SUFFIX, [_json_or_null(value) for value in values], pl.String)
         for name, values in loose.items()
-        if plain_name(str(name)) in exact and not {str, type(None)}.issuperset(map(type, values))
+        if plain_name(str(name)) in exact and not kinds[name] <= {str, type(None)}
     }
+    others = [name for name in loose if name not in written]
+    for name in (name for name in others if Text in kinds[name]):
+        raise InputError(f"column {brief(name)} holds Text; give plain strings, and name it in free_text=...")
+    mixed = [name for name in others if str in kinds[name] and kinds[name] & {int, float}]
     try:
         if isinstance(source, Mapping):
             rest = pl.DataFrame({name: source[name] for name in source if name not in written}, strict=False)
@@ -93,7 +104,7 @@ def _as_frame(source: Any, exact: set[str]) -> pl.DataFrame:
             rest = as_polars(
                 source[[name for name in source.columns if name not in written]] if written else source
             )
-        return pl.DataFrame([*written.values(), *rest])
+        return pl.DataFrame([*written.values(), *rest]), mixed
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise InputError(f"the log's columns must each have one type and the same length: {error}") from error
 

@@ -99,6 +99,8 @@ class Layout:
             rule = f"from 0 to {MAX_POSITION}"
             slots = _numbers(given["position"], "position", 0, MAX_POSITION, rule, problems)
             positions = np.nan_to_num(slots).clip(0, MAX_POSITION).astype(np.int64)
+            for row in np.flatnonzero(positions != slots).tolist():
+                problems.setdefault(row, f"the position is {slots[row]:g}, but must be a whole number")
         if "request" in given and given["request"].dtype != pl.Null:
             continues = (given["request"] == given["request"].shift()).fill_null(False).to_numpy()
         features = _json_text(given["features"]) if "features" in given else None
