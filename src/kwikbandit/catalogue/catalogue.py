@@ -152,9 +152,8 @@ class Catalogue(Stateful):
 
     def packed_features(self, rows: Ints) -> Iterator[tuple[Ints, Contexts]]:
         """The features of `rows` in chunks, each with the rows that it covers."""
-        sources = self.places[rows, 0]
-        for source in np.unique(sources).tolist():
-            same_source = rows[sources == source]
+        for source in np.unique(self.places[rows, 0]).tolist() if self.tables else [_NO_TABLE]:
+            same_source = rows[self.places[rows, 0] == source] if self.tables else rows
             for start in range(0, len(same_source), _CHUNK):
                 chunk = same_source[start : start + _CHUNK]
                 if source == _NO_TABLE:
@@ -177,6 +176,8 @@ class Catalogue(Stateful):
         if self.mapped:
             for row in rows.tolist():
                 self.mapped.pop(row, None)
+        if not self.tables:
+            return
         sources = set(np.unique(self.places[rows, 0]).tolist()) - {_NO_TABLE}
         self.places[rows, 0] = _NO_TABLE
         for source in sources:

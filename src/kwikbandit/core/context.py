@@ -20,6 +20,8 @@ class Text:
 
 
 BAG = 1
+MAX_DEPTH = 16
+MAX_FEATURES = 200_000
 
 
 class Context(NamedTuple):

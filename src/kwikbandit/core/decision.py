@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -153,7 +153,7 @@ class Batch:
 
     @property
     def actions(self) -> list[Action]:
-        return [self.distinct[code] for code in self.codes.tolist()]
+        return cast(list[Action], np.fromiter(self.distinct, object)[self.codes].tolist())
 
     @property
     def ids(self) -> list[str]:

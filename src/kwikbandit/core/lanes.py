@@ -11,12 +11,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kwikbandit.core.jit import watch
-
-watch(__name__)
+from kwikbandit.core.arrays import Words
+from kwikbandit.core.jit import hot_step
 
 LANE = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANE)
+_ZEROS = ir.Constant(_VECTOR, None)
 _FUSE = ("contract",)
 
 
@@ -46,7 +46,7 @@ def _shuffle(builder: Any, vector: Any, places: list[int]) -> Any:
 
 
 def _splat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_VECTOR, None), number, ir.IntType(32)(0))
+    first = builder.insert_element(_ZEROS, number, ir.IntType(32)(0))
     return _shuffle(builder, first, [0] * LANE)
 
 
@@ -67,7 +67,7 @@ def _dot(_: Any, left: Any, right: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first, second, count = _lanes(context, builder, signature.args, arguments)
-        total = cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, None))
+        total = cgutils.alloca_once_value(builder, _ZEROS)
         with cgutils.for_range(builder, count) as loop:
             pair = (builder.load(builder.gep(lanes, [loop.index]), align=4) for lanes in (first, second))
             builder.store(_fused(builder, builder.load(total), *pair), total)
@@ -95,48 +95,57 @@ def _add_scaled(_: Any, target: Any, factor: Any, source: Any) -> Any:
     return (types.void(target, types.float32, source), generate) if _are_vectors(target, source) else None
 
 
+def _generate_rows(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    out, factors, rows, *index = (
+        context.make_array(kind)(context, builder, array)
+        for kind, array in zip(signature.args, arguments, strict=True)
+    )
+    height, width = cgutils.unpack_tuple(builder, rows.shape)
+    height = _least(builder, index[0].nitems if index else height, factors.nitems)
+    end, word = _least(builder, width, out.nitems), width.type
+
+    def lane_at(data: Any, place: Any, lane: int) -> Any:
+        return builder.bitcast(
+            builder.gep(data, [builder.add(place, word(lane * LANE))]), _VECTOR.as_pointer()
+        )
+
+    start = word(0)
+    # Wide strips first: a strip's sums stay in registers while the rows stream past.
+    for lanes in (8, 4, 2, 1):
+        step = word(lanes * LANE)
+        stop = builder.sub(end, builder.urem(builder.sub(end, start), step))
+        with cgutils.for_range_slice(builder, start, stop, step) as (column, _count):
+            places = [lane_at(out.data, column, lane) for lane in range(lanes)]
+            totals = [
+                cgutils.alloca_once_value(builder, builder.load(place, align=4) if index else _ZEROS)
+                for place in places
+            ]
+            with cgutils.for_range(builder, height) as row:
+                factor = _splat(builder, builder.load(builder.gep(factors.data, [row.index])))
+                line = builder.load(builder.gep(index[0].data, [row.index])) if index else row.index
+                first = builder.add(builder.mul(line, width), column)
+                for lane, total in enumerate(totals):
+                    entries = builder.load(lane_at(rows.data, first, lane), align=4)
+                    builder.store(_fused(builder, builder.load(total), factor, entries), total)
+            for place, total in zip(places, totals, strict=True):
+                builder.store(builder.load(total), place, align=4)
+        start = stop
+    return context.get_dummy_value()
+
+
+def _rows_typed(*kinds: Any) -> Any:
+    fits = _are_vectors(*kinds[:2]) and kinds[2] == types.Array(types.float32, 2, "C")
+    return (types.void(*kinds), _generate_rows) if fits else None
+
+
 def _combine_rows(_: Any, target: Any, weights: Any, matrix: Any) -> Any:
     """`target[:] = weights @ matrix`, over the rows and columns that both sides have."""
+    return _rows_typed(target, weights, matrix)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        out, factors, rows = (
-            context.make_array(kind)(context, builder, array)
-            for kind, array in zip(signature.args, arguments, strict=True)
-        )
-        height, width = cgutils.unpack_tuple(builder, rows.shape)
-        height, end, word = (
-            _least(builder, height, factors.nitems),
-            _least(builder, width, out.nitems),
-            width.type,
-        )
 
-        def lane_at(data: Any, place: Any, lane: int) -> Any:
-            return builder.bitcast(
-                builder.gep(data, [builder.add(place, word(lane * LANE))]), _VECTOR.as_pointer()
-            )
-
-        start = word(0)
-        # Wide strips first: a strip's sums stay in registers while the rows stream past.
-        for lanes in (8, 4, 2, 1):
-            step = word(lanes * LANE)
-            stop = builder.sub(end, builder.urem(builder.sub(end, start), step))
-            with cgutils.for_range_slice(builder, start, stop, step) as (column, _count):
-                totals = [
-                    cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, None)) for _ in range(lanes)
-                ]
-                with cgutils.for_range(builder, height) as row:
-                    factor = _splat(builder, builder.load(builder.gep(factors.data, [row.index])))
-                    place = builder.add(builder.mul(row.index, width), column)
-                    for lane, total in enumerate(totals):
-                        entries = builder.load(lane_at(rows.data, place, lane), align=4)
-                        builder.store(_fused(builder, builder.load(total), factor, entries), total)
-                for lane, total in enumerate(totals):
-                    builder.store(builder.load(total), lane_at(out.data, column, lane), align=4)
-            start = stop
-        return context.get_dummy_value()
-
-    fits = _are_vectors(target, weights) and matrix == types.Array(types.float32, 2, "C")
-    return (types.void(target, weights, matrix), generate) if fits else None
+def _add_rows(_: Any, target: Any, weights: Any, matrix: Any, picks: Any) -> Any:
+    """`target += weights @ matrix[picks]`, likewise."""
+    return _rows_typed(target, weights, matrix, picks)
 
 
 def _as_words(_: Any, packed: Any) -> Any:
@@ -153,7 +162,17 @@ def _as_words(_: Any, packed: Any) -> Any:
     return (kind(packed), generate) if isinstance(packed, types.Bytes) else None
 
 
+@hot_step
+def copy_words(target: Words, start: int, source: Words) -> int:
+    """Copy `source` to this place, and return its end. Assigning to a slice would need memory."""
+    part = target[start : start + len(source)]
+    for place in range(len(source)):
+        part[place] = source[place]
+    return start + len(source)
+
+
 as_words = intrinsic(_as_words)
 combine_rows = intrinsic(_combine_rows)
+add_rows = intrinsic(_add_rows)
 dot = intrinsic(_dot)
 add_scaled = intrinsic(_add_scaled)

@@ -1,6 +1,7 @@
 """Objects that Python and kernels share, so that a kernel call passes one pointer however big the state."""
 
 import math
+from ctypes import addressof, c_char
 from functools import partial
 from typing import Any, ClassVar, Self, get_args
 
@@ -30,12 +31,17 @@ _ALIGNMENT = 64
 _SCALARS = {int: types.int64, float: types.float64}
 
 
+def _start(array: Any) -> int:
+    """`array.ctypes.data` of a writable array, in a fifth of the time."""
+    return addressof(c_char.from_buffer(array)) if array.size else 0
+
+
 def aligned_zeros(shape: int | tuple[int, ...]) -> Singles:
     """Zeros that start on a cache line, where vector loads are fastest."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * 4
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(np.float32).reshape(shape)
+    start = -_start(raw) % _ALIGNMENT
+    return np.ndarray(shape, np.float32, raw, start)
 
 
 class _RecordType(types.Type):  # type: ignore[misc]
@@ -57,6 +63,7 @@ class Record(Stateful):
     _address: int
     _numba_type_: ClassVar[_RecordType]
     _axes: ClassVar[dict[str, tuple[Any, tuple[str, ...]]]]
+    _empties: ClassVar[dict[str, Any]]
     _size: ClassVar[int]
 
     def __init_subclass__(cls) -> None:
@@ -78,15 +85,13 @@ class Record(Stateful):
                 fields[name] = hint._numba_type_, word
             word += 1
         cls._numba_type_, cls._size = _RecordType(cls.__name__, fields), word
+        cls._empties = {name: np.zeros((0,) * len(axes), dtype) for name, (dtype, axes) in cls._axes.items()}
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         record = super().__new__(cls)
         memory = np.zeros(cls._size, np.int64)
-        object.__setattr__(record, "_address", memory.ctypes.data)
-        vars(record).update(_ints=memory.data, _floats=memory.view(np.float64).data)
-        vars(record).update(
-            {name: np.zeros((0,) * len(axes), dtype) for name, (dtype, axes) in cls._axes.items()}
-        )
+        object.__setattr__(record, "_address", _start(memory))
+        vars(record).update(cls._empties, _ints=memory.data, _floats=memory.view(np.float64).data)
         return record
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -98,10 +103,10 @@ class Record(Stateful):
             value = value if value.flags.writeable else value.copy()
             if value.ndim != len(axes):
                 raise ValueError(f"{name} has shape {value.shape}, but its axes are {axes}")
-            address = value.ctypes.data
+            address = _start(value)
             if dtype is np.float32 and address % _ALIGNMENT:
                 given, value = value, aligned_zeros(value.shape)
-                value[...], address = given, value.ctypes.data
+                value[...], address = given, _start(value)
             own[name] = value
             for place, number in enumerate((address, *value.shape), word):
                 own["_ints"][place] = number

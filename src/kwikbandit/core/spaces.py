@@ -127,8 +127,10 @@ class Box(ConvexSpace):
         return self.low, self.high
 
     def _holds(self, point: Floats) -> Any:
-        slack = _TOLERANCE * (self.high - self.low)
-        return ((self.low - slack <= point) & (point <= self.high + slack)).all()
+        return all(
+            low - _TOLERANCE * (high - low) <= value <= high + _TOLERANCE * (high - low)
+            for low, value, high in zip(self.low.tolist(), point.tolist(), self.high.tolist(), strict=True)
+        )
 
     def _draw(self, rng: np.random.Generator) -> Floats:
         return self.low + (self.high - self.low) * rng.random(self.dimension)

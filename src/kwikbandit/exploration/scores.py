@@ -6,6 +6,7 @@ from kwikbandit.core.arrays import Ints, Singles
 from kwikbandit.core.jit import hot_step
 
 _LOGISTIC_STEP = 1.702 / 256
+_LAST_INDEX, _TAKEN = 2**31 - 1, -(2**63)
 
 
 @hot_step
@@ -17,18 +18,24 @@ def hopeful(
 
 
 @hot_step
-def find_leaders(scores: Singles, leaders: Ints, first: int) -> None:
-    """The indices of the highest scores, best first. Ties go to those that come soonest from `first`."""
-    found, bar = 0, np.float32(-np.inf)
-    for lap in range(2):
-        for index in range(0 if lap else first, first if lap else len(scores)):
-            if scores[index] > bar or found < len(leaders):
-                place = min(found, len(leaders) - 1)
-                while place and scores[leaders[place - 1]] < scores[index]:
-                    leaders[place] = leaders[place - 1]
-                    place -= 1
-                leaders[place], found = index, min(found + 1, len(leaders))
-                bar = scores[leaders[found - 1]]
+def rank(scores: Singles, ranks: Ints, first: int) -> None:
+    """Integers in the order of the scores, for `take_leader`. Ties go to the soonest from `first`."""
+    patterns = scores.view(np.int32)
+    for index in range(len(ranks)):
+        pattern = np.int64(patterns[index])
+        ordered = pattern ^ ((pattern >> 31) & _LAST_INDEX)
+        ranks[index] = (ordered << 32) | (np.int64(index >= first) << 31) | (_LAST_INDEX - index)
+
+
+@hot_step
+def take_leader(ranks: Ints) -> int:
+    """The index of the highest score that has not been taken yet, of which there must be one."""
+    top = _TAKEN
+    for index in range(len(ranks)):
+        top = max(top, ranks[index])
+    leader = _LAST_INDEX - (top & _LAST_INDEX)
+    ranks[leader] = _TAKEN
+    return leader
 
 
 @hot_step

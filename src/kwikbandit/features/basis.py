@@ -8,7 +8,7 @@ import numpy as np
 from kwikbandit.core.arrays import Floats, Ints, Singles, Words
 from kwikbandit.core.context import BAG
 from kwikbandit.core.jit import hot_kernel, hot_step
-from kwikbandit.core.lanes import LANE, add_scaled, combine_rows, dot, padded
+from kwikbandit.core.lanes import LANE, add_rows, combine_rows, dot, padded
 from kwikbandit.core.record import Record, aligned_zeros
 
 CENTRE, INVERSE_SPREAD, KNEE, MEAN, INVERSE_DEVIATION, LOWEST, HIGHEST = range(7)
@@ -19,6 +19,31 @@ _BAG_WORTH = 2.0
 """However many tags and words there are, together they weigh no more than this many categories."""
 
 
+class Point(Record):
+    """One context in a basis, with what the basis had no place for."""
+
+    features: Annotated[Singles, "width"]
+    gap: float
+    """The share of the kernel's variance that the landmarks leave unexplained."""
+    spill_keys: Annotated[Words, "room"]
+    spill_signs: Annotated[Singles, "room"]
+    spill_count: int
+    new_tokens: int
+    strange: int
+    """Whether a number is new or far outside its range, or the context is far from every landmark."""
+
+    def __init__(self, width: int) -> None:
+        self.features = aligned_zeros(width)
+
+    def make_room(self, words: int) -> None:
+        """Room for all that a context of this many words can spill."""
+        if words > len(self.spill_keys):
+            self.spill_keys, self.spill_signs = (
+                np.zeros(2 * words, np.uint64),
+                np.zeros(2 * words, np.float32),
+            )
+
+
 class Basis(Record):
     """Maps a context to `[1, linear features, kernel features, zeros]`.
 
@@ -26,7 +51,7 @@ class Basis(Record):
     features are Nystrom's for the kernel 1 / (1 + distance^2), with `landmarks` in that linear space.
     """
 
-    transient = ("table", "table_inputs", "similarities", "curved", "values", "slots")
+    transient = ("table", "table_inputs", "similarities", "curved", "values", "slots", "spare")
 
     keys: Annotated[Words, "inputs"]
     """Numbers come first. A number that is sometimes missing has a second input, for being present."""
@@ -54,6 +79,7 @@ class Basis(Record):
     curved: Annotated[Singles, "curved"]
     values: Annotated[Singles, "inputs"]
     slots: Annotated[Ints, "inputs"]
+    spare: Point
 
     def restored(self) -> None:
         inputs, width = len(self.keys), len(self.offset)
@@ -72,32 +98,8 @@ class Basis(Record):
         self.similarities = aligned_zeros(len(self.landmark_norms))
         self.curved = aligned_zeros(self.whitening.shape[1])
         self.values, self.slots = np.zeros(inputs, np.float32), np.zeros(inputs, np.int64)
+        self.spare = Point(width)
         _index_keys(self)
-
-
-class Point(Record):
-    """One context in a basis, with what the basis had no place for."""
-
-    features: Annotated[Singles, "width"]
-    gap: float
-    """The share of the kernel's variance that the landmarks leave unexplained."""
-    spill_keys: Annotated[Words, "room"]
-    spill_signs: Annotated[Singles, "room"]
-    spill_count: int
-    new_tokens: int
-    strange: int
-    """Whether a number is new or far outside its range, or the context is far from every landmark."""
-
-    def __init__(self, width: int = LANE) -> None:
-        self.features = aligned_zeros(width)
-
-    def make_room(self, words: int) -> None:
-        """Room for all that a context of this many words can spill."""
-        if words > len(self.spill_keys):
-            self.spill_keys, self.spill_signs = (
-                np.zeros(2 * words, np.uint64),
-                np.zeros(2 * words, np.float32),
-            )
 
 
 @hot_step
@@ -181,8 +183,7 @@ def locate(basis: Basis, words: Words, point: Point) -> None:
     offset = basis.offset
     for place in range(len(offset)):
         features[place] = offset[place]
-    for place in range(_gather(basis, words, point)):
-        add_scaled(features, values[place], directions[slots[place]])
+    add_rows(features, values, directions, slots[: _gather(basis, words, point)])
     point.gap = 0.0
     similarities, curved, norms, linear_size = (
         basis.similarities,
@@ -209,9 +210,8 @@ def locate(basis: Basis, words: Words, point: Point) -> None:
 
 
 @hot_kernel
-def _locate_all(
-    basis: Basis, words: Words, starts: Ints, point: Point, features: Singles, notes: Singles
-) -> None:
+def _locate_all(basis: Basis, words: Words, starts: Ints, features: Singles, notes: Singles) -> None:
+    point = basis.spare
     for row in range(len(features)):
         locate(basis, words[starts[row] : starts[row + 1]], point)
         for place in range(features.shape[1]):
@@ -223,22 +223,22 @@ def locate_all(basis: Basis, words: Words, starts: Ints) -> tuple[Singles, Singl
     """The features of many contexts, and for each its `gap`, `strange` and `new_tokens`."""
     features = np.empty((len(starts) - 1, len(basis.offset)), np.float32)
     notes = np.empty((len(features), 3), np.float32)
-    _locate_all(basis, words, starts, Point(len(basis.offset)), features, notes)
+    _locate_all(basis, words, starts, features, notes)
     return features, notes
 
 
 @hot_kernel
-def _scale_all(basis: Basis, words: Words, starts: Ints, point: Point, inputs: Singles) -> None:
+def _scale_all(basis: Basis, words: Words, starts: Ints, inputs: Singles) -> None:
     """Write the inputs of many contexts into the rows of a matrix of zeros."""
     for row in range(len(inputs)):
-        for place in range(_gather(basis, words[starts[row] : starts[row + 1]], point)):
+        for place in range(_gather(basis, words[starts[row] : starts[row + 1]], basis.spare)):
             inputs[row, basis.slots[place]] = basis.values[place]
 
 
 def scale_all(basis: Basis, words: Words, starts: Ints) -> Singles:
     """The inputs of many contexts, before any projection."""
     inputs = np.zeros((len(starts) - 1, len(basis.keys)), np.float32)
-    _scale_all(basis, words, starts, Point(), inputs)
+    _scale_all(basis, words, starts, inputs)
     return inputs
 
 

@@ -8,13 +8,11 @@ import numpy as np
 
 from kwikbandit.core import objects as py
 from kwikbandit.core.arrays import Floats, Ints, Words
-from kwikbandit.core.context import BAG
+from kwikbandit.core.context import BAG, MAX_DEPTH, MAX_FEATURES
 from kwikbandit.core.jit import ZERO, hot_kernel, hot_step
+from kwikbandit.core.lanes import copy_words
 from kwikbandit.core.record import Record
 from kwikbandit.features.keys import FIELD, ROOT, absorb, code_point, finish, place_key, string_key
-
-MAX_DEPTH = 16
-MAX_FEATURES = 200_000
 
 SPELLING, STAND_IN, VECTOR, WORDS = range(4)
 """What `simplify` may give for a value that the kernel does not know, as `(way, simpler, copy)`.
@@ -97,8 +95,8 @@ def _drop_repeats(packer: Packer) -> bool:
     bag, seen, bits, kept = packer.bag, packer.seen, 1, 0
     while 1 << bits < 2 * packer.bag_count:
         bits += 1
-    for place in range(1 << bits):
-        seen[place] = 0
+    for bucket in range(1 << bits):
+        seen[bucket] = 0
     for key in bag[: packer.bag_count]:
         place = np.int64(key * np.uint64(packer.scatter) >> np.uint64(64 - bits))
         while seen[place] != 0 and seen[place] != key:
@@ -258,14 +256,6 @@ def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth:
     return copy if done else 0
 
 
-@hot_step
-def _write(target: Words, source: Words, start: int, count: int) -> int:
-    part = target[start : start + count]
-    for place in range(count):
-        part[place] = source[place]
-    return start + count
-
-
 @hot_kernel
 def pack(packer: Packer, context: Any) -> Any:
     """The two parts of a `Context`."""
@@ -279,12 +269,12 @@ def pack(packer: Packer, context: Any) -> Any:
         if packed:
             words = py.memory(py.bytes_data(packed), size, np.uint64)
             words[0] = numbers
-            end = _write(words, packer.keys, ZERO + 1, numbers)
-            end = _write(words, packer.numbers.view(np.uint64), end, numbers)
-            end = _write(words, packer.tokens, end, tokens)
+            end = copy_words(words, ZERO + 1, packer.keys[:numbers])
+            end = copy_words(words, end, packer.numbers.view(np.uint64)[:numbers])
+            end = copy_words(words, end, packer.tokens[:tokens])
             if bag:
                 words[end] = BAG
-                _write(words, packer.bag, end + 1, bag)
+                copy_words(words, end + 1, packer.bag[:bag])
             pair = py.new_tuple(2)
     if pair:
         py.tuple_put(pair, 0, copy)

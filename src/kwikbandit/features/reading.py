@@ -10,14 +10,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kwikbandit.core.context import Context, Text
+from kwikbandit.core.context import MAX_DEPTH, MAX_FEATURES, Context, Text
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.core.jit import compiled_for
 from kwikbandit.core.objects import OBJECT
 from kwikbandit.features.packing import (
     INFINITE,
-    MAX_DEPTH,
-    MAX_FEATURES,
     SPELLING,
     STAND_IN,
     TOO_DEEP,

@@ -1,15 +1,14 @@
 """Many raw contexts, checked and packed column by column."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kwikbandit.core.arrays import Words
-from kwikbandit.core.context import Context, Contexts
+from kwikbandit.core.context import MAX_FEATURES, Context, Contexts
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.features.keys import ROOT, field_key, token_key, vector_keys
-from kwikbandit.features.packing import MAX_FEATURES
 from kwikbandit.features.reading import read_context
 
 if TYPE_CHECKING:
@@ -40,13 +39,17 @@ def as_polars(table: Any) -> "pl.DataFrame":
 class ListedContexts(Contexts):
     """Contexts that were read one by one."""
 
-    def __init__(self, rows: Sequence[Context]) -> None:
-        self._rows = rows
-        self.words = np.frombuffer(bytearray().join([row.packed for row in rows]), np.uint64)
-        self.starts = np.cumsum([0, *(len(row.packed) // 8 for row in rows)], dtype=np.int64)
+    def __init__(self, rows: Iterable[Context]) -> None:
+        # Keeping the rows themselves would make the garbage collector take as long as reading them.
+        self._values, words, ends = [], bytearray(), [0]
+        for value, packed in rows:
+            self._values.append(value)
+            words += packed
+            ends.append(len(words) >> 3)
+        self.words, self.starts = np.frombuffer(words, np.uint64), np.array(ends, np.int64)
 
     def value(self, row: int) -> Any:
-        return self._rows[row].value
+        return self._values[row]
 
 
 class _RectangularContexts(Contexts):
@@ -95,11 +98,14 @@ class _Columns:
         """Add every column, or return False if one has to be read row by row."""
         import polars as pl
 
-        schema = table.schema
+        schema = dict(zip(table.columns, table.dtypes, strict=True))
         plain = [name for name, kind in schema.items() if kind.is_numeric() or kind in (pl.Boolean, pl.Null)]
         if plain:
             keys = np.array([field_key(parent, name) for name in plain], np.uint64)
-            self.add_numbers(keys, table[plain].cast(pl.Float64).to_numpy(), plain)
+            numbers = table if len(plain) == len(schema) else table[plain]
+            # A cast starts a query, which takes longer than deciding on a hundred rows.
+            ready = {type(schema[name]) for name in plain} <= {pl.Float64, pl.Float32, pl.Int64}
+            self.add_numbers(keys, (numbers if ready else numbers.cast(pl.Float64)).to_numpy(), plain)
         others = sorted(schema.keys() - plain, key=table.get_column_index)
         return all(self._add_column(table[name], field_key(parent, name)) for name in others)
 
@@ -148,10 +154,12 @@ def read_contexts(contexts: Any) -> Contexts:
         raise InputError(
             f"contexts must be a table, a 2-D array or a list of contexts, not {brief(contexts)}"
         )
-    rows: list[Context] = []
-    try:
-        for context in contexts:
-            rows.append(read_context(context))
-    except InputError as error:
-        raise InputError(f"row {len(rows)}: {error}") from error
-    return ListedContexts(rows)
+    return ListedContexts(_read_each(contexts))
+
+
+def _read_each(contexts: Iterable[Any]) -> Iterator[Context]:
+    for row, context in enumerate(contexts):
+        try:
+            yield read_context(context)
+        except InputError as error:
+            raise InputError(f"row {row}: {error}") from error

@@ -1,12 +1,14 @@
 """Which numbers and tokens of a sample become inputs, and how each number is scaled."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.context import BAG
-from kwikbandit.core.lanes import LANE
+from kwikbandit.core.jit import hot_kernel
+from kwikbandit.core.lanes import LANE, copy_words
 from kwikbandit.features.basis import ABSENT, Basis, constant_basis
 
 MAX_NUMBERS = 4096
@@ -26,28 +28,31 @@ class Sample(NamedTuple):
     starts: Ints
 
 
-def spans(starts: Ints, lengths: Ints) -> Ints:
-    """All the indices of the ranges that begin at `starts`."""
-    ends = np.cumsum(lengths)
-    indices: Ints = np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
-    return indices
+@hot_kernel
+def _copy_runs(words: Words, starts: Ints, ends: Ints, out: Words) -> None:
+    end = 0
+    for run in range(len(starts)):
+        end = copy_words(out, end, words[starts[run] : ends[run]])
 
 
 def gather_rows(words: Words, starts: Ints, ends: Ints) -> Sample:
-    return Sample(words[spans(starts, ends - starts)], np.concatenate([[0], np.cumsum(ends - starts)]))
+    """The runs of words from each start to its end, one after another."""
+    bounds = np.concatenate([[0], np.cumsum(ends - starts)])
+    sample = Sample(np.empty(bounds[-1], np.uint64), bounds)
+    _copy_runs(words, np.ascontiguousarray(starts), np.ascontiguousarray(ends), sample.words)
+    return sample
 
 
 def choose_inputs(sample: Sample, also: Basis | None = None) -> Basis:
     """A basis with inputs and their scaling but no directions yet. It keeps the tokens of `also`."""
     words, firsts = sample.words, sample.starts[:-1]
     counts = words[firsts].astype(np.int64)
-    places = spans(firsts + 1, counts)
-    values = words.view(np.float64)[places + np.repeat(counts, counts)]
-    present = ~np.isnan(values)
-    keys, values = words[places][present], values[present]
+    edges = firsts + 1, firsts + 1 + counts, firsts + 1 + 2 * counts, sample.starts[1:]
+    keys, patterns, tokens = (gather_rows(words, *run).words for run in pairwise(edges))
+    present = ~np.isnan(patterns.view(np.float64))
+    keys, values = keys[present], patterns.view(np.float64)[present]
     numbers = _frequent(keys, len(firsts), MAX_NUMBERS)
     scaling, seen = _scaling(numbers, keys, values)
-    tokens = words[spans(firsts + 1 + 2 * counts, np.diff(sample.starts) - 1 - 2 * counts)]
     tokens = _frequent(tokens[tokens > BAG], len(firsts), MAX_TOKENS)
     if also is not None:
         older = np.setdiff1d(also.keys[len(also.scaling) :], also.keys[also.presence[also.presence >= 0]])

@@ -32,6 +32,7 @@ ACTION_COLUMNS = FALL_RUN + 1
 POSITIONS = 64
 TREND_SPAN = 8
 MOST_ASSESSED = 32
+_MOST_NEIGHBOURS = 4096
 
 
 class Workspace(Record):
@@ -58,6 +59,7 @@ class Workspace(Record):
     common_variance: float
     """Of the parts that are the same for every action."""
     scratch: Annotated[Singles, "widest"]
+    sparse_sums: Annotated[Singles, "neighbours"]
 
 
 class Belief(Record):
@@ -148,6 +150,7 @@ class Belief(Record):
         work.own_spreads = np.zeros((MOST_ASSESSED + 1, width), np.float32)
         work.assessed_rows = np.zeros(MOST_ASSESSED + 1, np.int64)
         work.scratch = np.zeros(max(width, embedding), np.float32)
+        work.sparse_sums = np.zeros(2 * _MOST_NEIGHBOURS, np.float32)
         self.work = work
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Floats, Ints, Words, with_room
 from kwikbandit.core.jit import hot_step
+from kwikbandit.core.lanes import copy_words
 from kwikbandit.core.record import Record
 from kwikbandit.features.vocabulary import Sample, gather_rows
 
@@ -78,20 +79,9 @@ def remember(
     history: History, context: Words, features: Words, row: int, position: int, reward: float
 ) -> None:
     """Add a row, for which there must be room."""
-    start, middle = history.used, history.used + len(context)
-    first, second = history.words[start:middle], history.words[middle : middle + len(features)]
-    for place in range(len(context)):
-        first[place] = context[place]
-    for place in range(len(features)):
-        second[place] = features[place]
-    history.used = middle + len(features)
     entry = history.entries[history.count]
-    entry[START], entry[MIDDLE], entry[END], entry[ROW], entry[POSITION] = (
-        start,
-        middle,
-        history.used,
-        row,
-        position,
-    )
+    entry[START], entry[ROW], entry[POSITION] = history.used, row, position
+    entry[MIDDLE] = copy_words(history.words, entry[START], context)
+    entry[END] = history.used = copy_words(history.words, entry[MIDDLE], features)
     history.outcomes[history.count, REWARD] = reward
     history.count += 1

@@ -104,7 +104,7 @@ def _singles(belief: Belief) -> Iterator[tuple[int, Singles, Ints, float]]:
     yield _BIAS, biases, played[belief.actions[played, BLOCK] == 0], 1.0
     share = usual_token_share(belief)
     for group, weights in ((_SPARSE, belief.own_sparse), (_SHARED_SPARSE, belief.shared_sparse)):
-        yield group, weights.table, np.flatnonzero(weights.table[:, PRECISION]), share
+        yield group, weights.table, weights.places(), share
     yield _TREND, belief.trend.table, np.arange(1), 1.0
 
 

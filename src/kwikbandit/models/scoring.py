@@ -4,7 +4,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Ints, Singles, Words
 from kwikbandit.core.jit import ZERO, hot_step
-from kwikbandit.core.lanes import add_scaled, combine_rows, dot
+from kwikbandit.core.lanes import LANE, add_scaled, combine_rows, dot
 from kwikbandit.features.basis import Point, locate
 from kwikbandit.models.belief import (
     BIAS,
@@ -63,6 +63,28 @@ def read(belief: Belief, context: Words, position: int) -> None:
 
 
 @hot_step
+def _survey_sparse(weights: Weights, work: Workspace, rows: Ints, means: Singles) -> None:
+    """Add the actions' own sparse means. Rows that lie close together are summed as one vector."""
+    table, point, low, high = weights.table, work.context, rows[0], rows[0]
+    for row in rows:
+        low, high = min(low, row), max(high, row)
+    span = (high - low) // (LANE // 2) * (LANE // 2) + LANE // 2
+    sums, flat = work.sparse_sums[: 2 * span], table.reshape(table.size)
+    close = span <= min(LANE * len(rows), len(work.sparse_sums) // 2)
+    for place in range(len(sums) if close else 0):
+        sums[place] = 0
+    for token in range(point.spill_count):
+        first, sign = sparse_slot(weights, point, token, low), point.spill_signs[token]
+        if close and first + span <= len(table):
+            add_scaled(sums, sign, flat[2 * first :])
+        else:
+            for place in range(len(rows)):
+                means[place] += table[(first + rows[place] - low) & (len(table) - 1), MEAN] * sign
+    for place in range(len(rows) if close else 0):
+        means[place] += sums[2 * (rows[place] - low) + MEAN]
+
+
+@hot_step
 def survey(belief: Belief, rows: Ints, embeddings: Singles, by_row: bool, means: Singles) -> None:
     """The mean score of many actions, which is far cheaper than its variance."""
     work, actions, own_means = belief.work, belief.actions, belief.own.means
@@ -75,11 +97,8 @@ def survey(belief: Belief, rows: Ints, embeddings: Singles, by_row: bool, means:
         means[place] = common + trend * action[LEVEL] + own
     for place in range(len(rows) if belief.general.count else 0):
         means[place] += dot(embeddings[rows[place] if by_row else place], query)
-    sparse, mask = belief.own_sparse.table, len(belief.own_sparse.table) - 1
-    for token in range(point.spill_count):
-        first, sign = sparse_slot(belief.own_sparse, point, token, ZERO), point.spill_signs[token]
-        for place in range(len(rows)):
-            means[place] += sparse[(first + rows[place]) & mask, MEAN] * sign
+    if point.spill_count:
+        _survey_sparse(belief.own_sparse, work, rows, means)
 
 
 @hot_step

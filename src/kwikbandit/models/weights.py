@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from kwikbandit.core.arrays import Singles
+from kwikbandit.core.arrays import Ints, Singles
 from kwikbandit.core.jit import hot_step
 from kwikbandit.core.record import Record
 
@@ -24,7 +24,7 @@ class Weights(Record):
         self.table, self.prior = np.zeros((length, 2), np.float32), prior
 
     def __getstate__(self) -> dict[str, Any]:
-        places = np.flatnonzero(self.table[:, PRECISION])
+        places = self.places()
         return super().__getstate__() | {
             "table": self.table[places],
             "places": places,
@@ -37,6 +37,10 @@ class Weights(Record):
         table = np.zeros((state["length"], 2), np.float32)
         table[state["places"]] = state["table"]
         super().__setstate__(state | {"table": table})
+
+    def places(self) -> Ints:
+        """Where the weights are that have seen data."""
+        return np.flatnonzero(self.table[:, PRECISION] != 0)
 
     def grow(self, filled: int) -> None:
         """Make collisions rare among this many hashed indices. Repeating the table keeps every weight."""

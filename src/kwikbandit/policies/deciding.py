@@ -1,12 +1,14 @@
 """The kernels that Python calls, once for a decision or for a batch."""
 
+import numpy as np
+
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.jit import hot_kernel, hot_step
 from kwikbandit.core.lanes import as_words
 from kwikbandit.exploration.sampling import sample_favourite_first
-from kwikbandit.models.belief import Belief
+from kwikbandit.models.belief import LEARNED_SHARE, Belief
 from kwikbandit.models.intervals import describe, expected_reward
-from kwikbandit.models.scoring import read
+from kwikbandit.models.scoring import read, survey
 from kwikbandit.policies.weighing import Candidates, assess_candidate, weigh
 
 
@@ -57,13 +59,25 @@ def estimates(candidates: Candidates, words: Words, starts: Ints, position: int,
 
 
 @hot_kernel
-def predict(candidates: Candidates, context: bytes, position: int, out: Floats) -> None:
-    """Fill the rows of `out` with each candidate's estimate, low, high and known."""
+def predict(candidates: Candidates, context: bytes, position: int, first: int, out: Floats) -> None:
+    """Fill the rows of `out` with the estimate, low, high and known of each candidate from `first` on."""
     read(candidates.belief, as_words(context), position)
     for index in range(out.shape[1]):
-        mean, variance = assess_candidate(candidates, index)
-        described = describe(candidates.belief, candidates.rows[index], mean, variance)
+        mean, variance = assess_candidate(candidates, first + index)
+        described = describe(candidates.belief, candidates.rows[first + index], mean, variance)
         out[0, index], out[1, index], out[2, index], out[3, index] = described
+
+
+@hot_kernel
+def guesses(candidates: Candidates, context: bytes, position: int, out: Floats) -> None:
+    """`estimates` for one context, with the variance that is typical in place of each candidate's own."""
+    belief = candidates.belief
+    read(belief, as_words(context), position)
+    survey(belief, candidates.rows, candidates.embeddings, candidates.by_row != 0, candidates.means)
+    variance = belief.work.common_variance + belief.typical_featured_variance
+    for index, row in enumerate(candidates.rows):
+        own = belief.work.own_prior * (1 - belief.actions[row, LEARNED_SHARE])
+        out[index] = expected_reward(belief, np.float64(candidates.means[index]), variance + own)
 
 
 @hot_kernel

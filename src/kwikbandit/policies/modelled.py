@@ -19,6 +19,8 @@ from kwikbandit.models.model import RewardModel
 from kwikbandit.policies import deciding, shortlist
 from kwikbandit.policies.weighing import STEERED, Candidates, Rule
 
+_NO_FEATURES = EMPTY.packed
+
 
 class ModelledPolicy(Policy):
     """The built-in policies differ only in the `Shape` of their model and in their `Rule`."""
@@ -36,6 +38,9 @@ class ModelledPolicy(Policy):
 
     def restored(self) -> None:
         self._candidates = Candidates(self.rule)
+        self._decide: Any = None
+        self._take: Any = None
+        """The two kernels of single calls, each compiled when it is first needed."""
         self._let_go()
 
     def _let_go(self) -> None:
@@ -44,13 +49,6 @@ class ModelledPolicy(Policy):
         self._read: Context | None = None
         """The context that the belief read last, for slot 0, if nothing has been learned since."""
         self._room = 0
-
-    # On their first call, these two are hidden by the compiled kernels themselves.
-    def _decide(self, *arguments: Any) -> Any:
-        return vars(self).setdefault("_decide", entry_point(deciding.decide, *arguments))(*arguments)
-
-    def _take(self, *arguments: Any) -> Any:
-        return vars(self).setdefault("_take", entry_point(intake.take, *arguments))(*arguments)
 
     def actions_changed(self, rows: Ints) -> None:
         self.model.actions_changed(rows)
@@ -85,11 +83,13 @@ class ModelledPolicy(Policy):
 
     def decide(self, context: Context, offer: Offer, draw: float) -> Choice:
         packed, position = context.packed, offer.position
-        if offer is not self._held or len(packed) > self._room:
+        if offer is not self._held or len(packed) > self._room or not self._decide:
             if self._shortlists(offer):
                 return self._decide_from_shortlist(context, offer, draw)
-            self._hold(offer, len(packed))
-        index, row, probability, estimate, known = self._decide(self._candidates, packed, position, draw)
+            candidates = self._hold(offer, len(packed))
+            self._decide = self._decide or entry_point(deciding.decide, candidates, packed, 0, 0.0)
+        decide = self._decide
+        index, row, probability, estimate, known = decide(self._candidates, packed, position, draw)
         self._read = None if position else context
         listed = offer.listed
         return listed[index] if listed else offer.catalogue.ids[row], probability, estimate, known, None
@@ -112,35 +112,30 @@ class ModelledPolicy(Policy):
         else:
             row = int(rows[sample(chances, (draw - tail) / (1 - tail))])
         probability = (1 - tail) * float(chances[rows == row].sum()) + tail / offer.size
-        estimate, _, _, known = self._describe(self._hold_rows(np.array([row])), context, offer.position)[
-            :, 0
-        ]
-        return offer.catalogue.ids[row], probability, float(estimate), bool(known), None
+        self._hold_rows(np.array([row]))
+        return offer.catalogue.ids[row], probability, *self.judge_held(context, offer.position, 0), None
 
     def learn(self, decision: Decision, reward: float) -> None:
-        model, context, features, position = (
-            self.model,
-            decision.checked,
-            decision.features,
-            decision.position,
-        )
+        row = self.setup.catalogue.row_of.get(decision.action, GUEST)
+        self.learn_row(decision.checked, decision.features, row, decision.position, reward)
+
+    def learn_row(
+        self, context: Context, described: Context | None, row: int, position: int, reward: float
+    ) -> None:
+        """Learn the reward of the action that has this catalogue row and these features."""
+        model, packed, features = self.model, context.packed, described.packed if described else _NO_FEATURES
         was_read, self._read = context is self._read and not position, None
-        status = self._take(
-            model.intake,
-            context.packed,
-            (features or EMPTY).packed,
-            self.setup.catalogue.row_of.get(decision.action, GUEST),
-            position,
-            reward,
-            was_read,
-        )
+        take = self._take
+        if take is None:
+            take = self._take = entry_point(intake.take, model.intake, packed, features, 0, 0, 0.0, False)
+        status = take(model.intake, packed, features, row, position, reward, was_read)
         if status:
             self._let_go()
             if status == intake.DUE:
                 model.review()
             else:
-                model.prepare((len(context.packed) + len((features or EMPTY).packed)) // 8, reward)
-                self.learn(decision, reward)
+                model.prepare((len(packed) + len(features)) // 8, reward)
+                self.learn_row(context, described, row, position, reward)
 
     def learn_many(self, batch: Batch, rewards: Floats) -> None:
         self._let_go()
@@ -179,11 +174,19 @@ class ModelledPolicy(Policy):
         deciding.estimates(candidates, contexts.words, contexts.starts, offer.position, means)
         return means
 
+    def guesses(self, context: Context, offer: Offer) -> Floats:
+        """Estimates that are rougher than those of `predict`, and far cheaper if actions have features."""
+        means, candidates = np.empty(offer.size), self._hold(offer, len(context.packed))
+        deciding.guesses(candidates, context.packed, offer.position, means)
+        return means
+
     def predict(self, context: Context, offer: Offer) -> Predictions:
-        table = self._describe(self._hold(offer, len(context.packed)), context, offer.position)
+        table, candidates = np.empty((4, offer.size)), self._hold(offer, len(context.packed))
+        deciding.predict(candidates, context.packed, offer.position, 0, table)
         return Predictions(table[0], table[1], table[2], table[3] > 0)
 
-    def _describe(self, candidates: Candidates, context: Context, position: int) -> Floats:
-        table = np.empty((4, len(candidates.rows)))
-        deciding.predict(candidates, context.packed, position, table)
-        return table
+    def judge_held(self, context: Context, position: int, index: int) -> tuple[float, bool]:
+        """The estimate of one of the actions that were scored last, and whether it is known."""
+        table = np.empty((4, 1))
+        deciding.predict(self._candidates, context.packed, position, index, table)
+        return float(table[0, 0]), bool(table[3, 0])

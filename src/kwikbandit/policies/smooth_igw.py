@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kwikbandit.catalogue.catalogue import Catalogue
-from kwikbandit.catalogue.offer import Offer
+from kwikbandit.catalogue.offer import GUEST, Offer
 from kwikbandit.core.context import Context
 from kwikbandit.core.decision import Action, Decision
 from kwikbandit.core.errors import InputError
@@ -40,7 +40,7 @@ class SmoothIGW(Policy):
     """
 
     capabilities = Capability.SPACES | Capability.FIT | Capability.FORGETTING
-    transient = ("_offer",)
+    transient = ("_offer", "_rows")
 
     def __init__(self, gamma: float = 10.0) -> None:
         self.scorer = SquareCB(gamma=gamma)
@@ -64,6 +64,7 @@ class SmoothIGW(Policy):
         self.restored()
 
     def restored(self) -> None:
+        self._rows = {point: row for row, point in enumerate(self.pool)}
         if self.pool:
             self._offer = Offer(self.scorer.setup.catalogue)
 
@@ -72,9 +73,10 @@ class SmoothIGW(Policy):
         return self.pool[row], probability, estimate, False, None
 
     def learn(self, decision: Decision, reward: float) -> None:
-        # No row has this id, so only the point's features are learned, and the pool is free to change.
-        features = read_context(self._features(decision.action))
-        self.scorer.learn(replace(decision, action="", features=features), reward)
+        row = self._rows.get(decision.action)
+        features = read_context(self._features(decision.action)) if row is None else self._offer.features(row)
+        # Only the point's features are learned, so the pool is free to change.
+        self.scorer.learn_row(decision.checked, features, GUEST, decision.position, reward)
         self.learned += 1
         period = _EARLY_PERIOD if self.learned < _EARLY_REWARDS else _LATE_PERIOD
         if self.learned % period == 0 and len(self.pool) == POOL:
@@ -104,6 +106,7 @@ class SmoothIGW(Policy):
             if point not in self.pool:
                 self.pool[row] = point
         self._describe(newcomers)
+        self.restored()
 
     def _climb(self, context: Context, rng: np.random.Generator) -> Action:
         """A point near the pool's best that the model likes at least as much."""

@@ -68,7 +68,7 @@ def _fill_spanner(weights: Floats, shrinks: Floats, first: int, members: Ints) -
 
 def barycentric_spanner(features: Floats, shrinks: Floats, first: int = 0) -> Ints:
     """The rows of a spanner of `features`, each row times its `shrinks`. Equal rows win from `first` on."""
-    weights = np.array(features.T, np.float64, order="C") * shrinks
+    weights = np.multiply(features.T, shrinks, order="C")
     members = np.empty(len(weights), np.int64)
     _fill_spanner(weights, shrinks, first % len(features), members)
     return members[members >= 0]
@@ -114,13 +114,13 @@ class _SpannerPolicy(Policy):
         return self.scorer.predict(context, offer)
 
     def distribution(self, context: Context, offer: Offer) -> Floats:
-        return self._weigh(self.predict(context, offer).estimates, self._embeddings(offer))
+        return self._weigh(self.scorer.guesses(context, offer), self._embeddings(offer))
 
     def decide(self, context: Context, offer: Offer, draw: float) -> Choice:
-        estimates, _, _, known = self.predict(context, offer)
-        chances = self._weigh(estimates, self._embeddings(offer))
+        chances = self.distribution(context, offer)
         place = sample(chances, draw)
-        return offer.ids[place], float(chances[place]), float(estimates[place]), bool(known[place]), None
+        estimate, known = self.scorer.judge_held(context, offer.position, place)
+        return offer.ids[place], float(chances[place]), estimate, known, None
 
     @abstractmethod
     def _weigh(self, estimates: Floats, embeddings: Floats | None) -> Floats: ...

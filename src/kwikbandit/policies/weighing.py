@@ -9,12 +9,11 @@ from kwikbandit.core.arrays import Floats, Ints, Singles, Words
 from kwikbandit.core.jit import hot_step
 from kwikbandit.core.record import Record, aligned_zeros
 from kwikbandit.exploration.rules import inverse_gap, mostly_best, win_shares
-from kwikbandit.exploration.scores import find_leaders, hopeful, to_chances
+from kwikbandit.exploration.scores import hopeful, rank, take_leader, to_chances
 from kwikbandit.models.belief import (
     BIAS_PRECISION,
     LAST_PLAY,
     LEARNED_SHARE,
-    MOST_ASSESSED,
     PLAYS,
     RISE,
     Belief,
@@ -67,10 +66,10 @@ class Candidates(Record):
     bonuses: Annotated[Singles, "room"]
     scores: Annotated[Singles, "room"]
     chances: Annotated[Floats, "room"]
-    leaders: Annotated[Ints, "assessed"]
+    ranks: Annotated[Ints, "room"]
 
     def __init__(self, rule: Rule) -> None:
-        self.rule, self.leaders = rule, np.zeros(MOST_ASSESSED, np.int64)
+        self.rule = rule
 
     def hold(self, belief: Belief, rows: Ints, embeddings: Singles, *, by_row: bool) -> None:
         self.rows = rows
@@ -79,7 +78,7 @@ class Candidates(Record):
         if len(rows) > len(self.means):
             room = len(rows) * 5 // 4
             self.means, self.variances, self.bonuses, self.scores = (aligned_zeros(room) for _ in range(4))
-            self.chances = np.zeros(room)
+            self.chances, self.ranks = np.zeros(room), np.zeros(room, np.int64)
 
 
 @hot_step
@@ -145,20 +144,20 @@ def _score(candidates: Candidates) -> int:
         if actions[rows[index], LAST_PLAY] == 0 and rows[index] >= 0:
             bonuses[index] = _UNTRIED
             scores[index] += _UNTRIED
-    leaders = candidates.leaders[: min(max(rule.assessed, 1), count)]
-    find_leaders(scores[:count], leaders, belief.learned % count)
-    best, top = leaders[0], np.float32(-np.inf)
-    for index in leaders[: rule.assessed]:
-        if scores[index] > top or rule.kind == SAMPLED:
-            variances[index] = assess_candidate(candidates, index)[1] + unexplained(belief)
-            bias = bias_prior / (one + bias_prior * actions[rows[index], BIAS_PRECISION])
-            doubt = (
-                bias + worth * np.float32(work.featured_variance) + own_worth * np.float32(work.own_variance)
-            )
-            doubt = doubt if steered else variances[index]
-            scores[index] = bonuses[index] + hopeful(means[index], variances[index], doubt, optimism, link)
-            if scores[index] > top:
-                best, top = index, scores[index]
+    ranks, top = candidates.ranks[:count], np.float32(-np.inf)
+    rank(scores, ranks, belief.learned % count)
+    best = take_leader(ranks)
+    for turn in range(min(rule.assessed, count)):
+        index = take_leader(ranks) if turn else best
+        if scores[index] <= top and rule.kind != SAMPLED:
+            break
+        variances[index] = assess_candidate(candidates, index)[1] + unexplained(belief)
+        bias = bias_prior / (one + bias_prior * actions[rows[index], BIAS_PRECISION])
+        doubt = bias + worth * np.float32(work.featured_variance) + own_worth * np.float32(work.own_variance)
+        doubt = doubt if steered else variances[index]
+        scores[index] = bonuses[index] + hopeful(means[index], variances[index], doubt, optimism, link)
+        if scores[index] > top:
+            best, top = index, scores[index]
     return int(best)
 
 

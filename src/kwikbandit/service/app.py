@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 import msgspec
 
+from kwikbandit.core.context import MAX_DEPTH
 from kwikbandit.core.errors import InputError, ModelFileError
-from kwikbandit.features.reading import MAX_DEPTH
 from kwikbandit.loop import UnavailableError, UnknownBanditError
 from kwikbandit.service.backend import Backend
 from kwikbandit.service.routing import Failure, Problem, RefusedError, Request, Response, Route, encode

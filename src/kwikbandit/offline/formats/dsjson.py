@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kwikbandit.core.context import Text
+from kwikbandit.core.context import MAX_DEPTH, Text
 from kwikbandit.core.decision import ActionId
 from kwikbandit.core.errors import brief
-from kwikbandit.features.reading import MAX_DEPTH, read_context
+from kwikbandit.features.reading import read_context
 from kwikbandit.offline.formats.events import Event, Parsed, finite, read_label
 from kwikbandit.offline.formats.vw_text import Line, add_category, add_number, namespace
 from kwikbandit.offline.rows import to_json

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from kwikbandit.core.context import MAX_DEPTH
 from kwikbandit.core.errors import InputError
-from kwikbandit.features.reading import MAX_DEPTH
 
 _PLAIN = frozenset({str, float, int, bool})
 
