@@ -32,6 +32,8 @@ from kwikbandit.policies.names import make_policy
 if TYPE_CHECKING:
     import polars as pl
 
+_ID_TYPES = frozenset({str, int})
+
 
 class Bandit(Stateful):
     """Picks one action for each request, and learns from its reward. It is safe to share among threads.
@@ -194,7 +196,7 @@ class Bandit(Stateful):
             reward = rewards.check(reward)
         if not decision.checked.packed:
             self._unpack(decision)
-        if action.__hash__ is None or action not in setup.catalogue.row_of:
+        if type(action) not in _ID_TYPES or action not in setup.catalogue.row_of:
             self._admit([action])
         self.policy.learn(decision, reward)
         self._tally.add(action, 1, reward, decision.known)

@@ -22,6 +22,9 @@ GUEST = -1
 class Offer:
     """Either some listed actions, or the whole catalogue less a few, which costs nothing to describe."""
 
+    # Slots are quicker to read. The dict is for the cached properties.
+    __slots__ = ("__dict__", "catalogue", "excluded", "given", "has_features", "listed", "position", "size")
+
     def __init__(
         self,
         catalogue: Catalogue,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from kwikbandit.core.arrays import Ints, Words
 from kwikbandit.core.errors import InputError, brief
@@ -24,7 +24,8 @@ MAX_DEPTH = 16
 MAX_FEATURES = 200_000
 
 
-class Context(NamedTuple):
+@dataclass(slots=True)
+class Context:
     """One checked context."""
 
     value: Any

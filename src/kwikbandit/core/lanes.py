@@ -4,6 +4,7 @@ Numba's own loops carry overlap checks and remainder handling that cost more tha
 at these lengths. Each stops at the last whole lane of the shorter vector.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -17,6 +18,7 @@ from kwikbandit.core.jit import hot_step
 LANE = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANE)
 _ZEROS = ir.Constant(_VECTOR, None)
+_MATRIX = types.Array(types.float32, 2, "C")
 _FUSE = ("contract",)
 
 
@@ -50,8 +52,15 @@ def _splat(builder: Any, number: Any) -> Any:
     return _shuffle(builder, first, [0] * LANE)
 
 
-def _fused(builder: Any, total: Any, left: Any, right: Any) -> Any:
-    return builder.fadd(total, builder.fmul(left, right, flags=_FUSE), flags=_FUSE)
+def _lane_at(builder: Any, data: Any, place: Any, lane: int = 0) -> Any:
+    """A pointer to the lane that starts so many lanes after `data[place]`."""
+    return builder.bitcast(builder.gep(data, [builder.add(place, place.type(lane * LANE))]), _VECTOR.as_pointer())
+
+
+def _accumulate(builder: Any, total: Any, left: Any, right: Any) -> None:
+    """Add a product to the lane that `total` points to."""
+    product = builder.fmul(left, right, flags=_FUSE)
+    builder.store(builder.fadd(builder.load(total, align=4), product, flags=_FUSE), total, align=4)
 
 
 def _least(builder: Any, left: Any, right: Any) -> Any:
@@ -70,7 +79,7 @@ def _dot(_: Any, left: Any, right: Any) -> Any:
         total = cgutils.alloca_once_value(builder, _ZEROS)
         with cgutils.for_range(builder, count) as loop:
             pair = (builder.load(builder.gep(lanes, [loop.index]), align=4) for lanes in (first, second))
-            builder.store(_fused(builder, builder.load(total), *pair), total)
+            _accumulate(builder, total, *pair)
         sums, width = builder.load(total), LANE
         while width := width // 2:
             halves = (_shuffle(builder, sums, list(range(start, start + width))) for start in (0, width))
@@ -89,7 +98,7 @@ def _add_scaled(_: Any, target: Any, factor: Any, source: Any) -> Any:
         with cgutils.for_range(builder, count) as loop:
             place = builder.gep(targets, [loop.index])
             lane = builder.load(builder.gep(sources, [loop.index]), align=4)
-            builder.store(_fused(builder, builder.load(place, align=4), factors, lane), place, align=4)
+            _accumulate(builder, place, factors, lane)
         return context.get_dummy_value()
 
     return (types.void(target, types.float32, source), generate) if _are_vectors(target, source) else None
@@ -104,18 +113,13 @@ def _generate_rows(context: Any, builder: Any, signature: Any, arguments: Any) -
     height = _least(builder, index[0].nitems if index else height, factors.nitems)
     end, word = _least(builder, width, out.nitems), width.type
 
-    def lane_at(data: Any, place: Any, lane: int) -> Any:
-        return builder.bitcast(
-            builder.gep(data, [builder.add(place, word(lane * LANE))]), _VECTOR.as_pointer()
-        )
-
     start = word(0)
     # Wide strips first: a strip's sums stay in registers while the rows stream past.
     for lanes in (8, 4, 2, 1):
         step = word(lanes * LANE)
         stop = builder.sub(end, builder.urem(builder.sub(end, start), step))
         with cgutils.for_range_slice(builder, start, stop, step) as (column, _count):
-            places = [lane_at(out.data, column, lane) for lane in range(lanes)]
+            places = [_lane_at(builder, out.data, column, lane) for lane in range(lanes)]
             totals = [
                 cgutils.alloca_once_value(builder, builder.load(place, align=4) if index else _ZEROS)
                 for place in places
@@ -125,8 +129,8 @@ def _generate_rows(context: Any, builder: Any, signature: Any, arguments: Any) -
                 line = builder.load(builder.gep(index[0].data, [row.index])) if index else row.index
                 first = builder.add(builder.mul(line, width), column)
                 for lane, total in enumerate(totals):
-                    entries = builder.load(lane_at(rows.data, first, lane), align=4)
-                    builder.store(_fused(builder, builder.load(total), factor, entries), total)
+                    entries = builder.load(_lane_at(builder, rows.data, first, lane), align=4)
+                    _accumulate(builder, total, factor, entries)
             for place, total in zip(places, totals, strict=True):
                 builder.store(builder.load(total), place, align=4)
         start = stop
@@ -134,7 +138,7 @@ def _generate_rows(context: Any, builder: Any, signature: Any, arguments: Any) -
 
 
 def _rows_typed(*kinds: Any) -> Any:
-    fits = _are_vectors(*kinds[:2]) and kinds[2] == types.Array(types.float32, 2, "C")
+    fits = _are_vectors(*kinds[:2]) and kinds[2] == _MATRIX
     return (types.void(*kinds), _generate_rows) if fits else None
 
 
@@ -146,6 +150,51 @@ def _combine_rows(_: Any, target: Any, weights: Any, matrix: Any) -> Any:
 def _add_rows(_: Any, target: Any, weights: Any, matrix: Any, picks: Any) -> Any:
     """`target += weights @ matrix[picks]`, likewise."""
     return _rows_typed(target, weights, matrix, picks)
+
+
+def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
+    """One vector that holds the sum of each of `LANE` vectors."""
+    evens, odds = (
+        ir.Constant(ir.VectorType(ir.IntType(32), LANE), list(range(start, 2 * LANE, 2))) for start in (0, 1)
+    )
+    while len(vectors) > 1:
+        vectors = [
+            builder.fadd(*(builder.shuffle_vector(left, right, half) for half in (evens, odds)))
+            for left, right in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    return vectors[0]
+
+
+def _correct_rows(_: Any, matrix: Any, target: Any, vector: Any, shrink: Any, step: Any) -> Any:
+    """For `LANE` rows with `gains = matrix @ vector`: `target += step * gains`, and
+    `matrix += shrink * outer(gains, vector)`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows, out, source = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in zip(signature.args[:3], arguments, strict=False)
+        )
+        width = cgutils.unpack_tuple(builder, rows.shape)[1]
+        starts = [builder.gep(rows.data, [builder.mul(width, width.type(row))]) for row in range(LANE)]
+        columns = partial(cgutils.for_range_slice, builder, width.type(0), width, width.type(LANE))
+        totals = [cgutils.alloca_once_value(builder, _ZEROS) for _ in starts]
+        with columns() as (column, _count):
+            entries = builder.load(_lane_at(builder, source.data, column), align=4)
+            for start, total in zip(starts, totals, strict=True):
+                _accumulate(builder, total, entries, builder.load(_lane_at(builder, start, column), align=4))
+        gains = _lane_sums(builder, [builder.load(total) for total in totals])
+        _accumulate(builder, _lane_at(builder, out.data, width.type(0)), gains, _splat(builder, arguments[4]))
+        gains = builder.fmul(gains, _splat(builder, arguments[3]))
+        factors = [_shuffle(builder, gains, [row] * LANE) for row in range(LANE)]
+        with columns() as (column, _count):
+            entries = builder.load(_lane_at(builder, source.data, column), align=4)
+            for start, factor in zip(starts, factors, strict=True):
+                _accumulate(builder, _lane_at(builder, start, column), factor, entries)
+        return context.get_dummy_value()
+
+    fits = _are_vectors(target, vector) and matrix == _MATRIX
+    return (types.void(matrix, target, vector, types.float32, types.float32), generate) if fits else None
 
 
 def _as_words(_: Any, packed: Any) -> Any:
@@ -174,5 +223,6 @@ def copy_words(target: Words, start: int, source: Words) -> int:
 as_words = intrinsic(_as_words)
 combine_rows = intrinsic(_combine_rows)
 add_rows = intrinsic(_add_rows)
+correct_rows = intrinsic(_correct_rows)
 dot = intrinsic(_dot)
 add_scaled = intrinsic(_add_scaled)

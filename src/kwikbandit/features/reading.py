@@ -32,7 +32,7 @@ EMPTY = Context(None, bytes(8))
 # Chinese and Japanese are written without spaces, so each character counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _find_words = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+").findall
-_new_tuple = tuple.__new__
+_blank = object.__new__
 _REASONS = {
     INFINITE: "is infinite; give a finite number, or None if it is missing",
     TOO_DEEP: f"is nested deeper than the limit of {MAX_DEPTH} levels",
@@ -57,7 +57,9 @@ def read_context(context: Any, name: str = "context") -> Context:
         packer = Packer(_simplify, _spell_name, _refuse, trail=trail)
         walk, packer, trail = tools = compiled_for(pack, Packer._numba_type_, OBJECT), packer, trail
     try:
-        pair = walk(packer, context)
+        # Skipping `__init__` saves a tenth of the time.
+        checked = _blank(Context)
+        checked.value, checked.packed = walk(packer, context)
     except _RefusalError as refusal:
         path = "".join(f"[{brief(step)}]" for step in reversed(trail))
         raise InputError(f"{name}{path} {refusal}") from None
@@ -65,10 +67,10 @@ def read_context(context: Any, name: str = "context") -> Context:
         if trail:
             trail.clear()
         _idle.append(tools)
-    if type(context) is dict or isinstance(pair[0], dict | np.ndarray):
-        return _new_tuple(Context, pair)
-    if isinstance(pair[0], list) and set(map(type, pair[0])) <= {float, int, bool, type(None)}:
-        return read_context(np.array(pair[0], np.float64), name)
+    if type(context) is dict or isinstance(checked.value, dict | np.ndarray):
+        return checked
+    if isinstance(checked.value, list) and set(map(type, checked.value)) <= {float, int, bool, type(None)}:
+        return read_context(np.array(checked.value, np.float64), name)
     raise InputError(f"{name} must be a mapping, a 1-D array of numbers or None, not {brief(context)}")
 
 

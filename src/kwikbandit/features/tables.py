@@ -42,9 +42,9 @@ class ListedContexts(Contexts):
     def __init__(self, rows: Iterable[Context]) -> None:
         # Keeping the rows themselves would make the garbage collector take as long as reading them.
         self._values, words, ends = [], bytearray(), [0]
-        for value, packed in rows:
-            self._values.append(value)
-            words += packed
+        for row in rows:
+            self._values.append(row.value)
+            words += row.packed
             ends.append(len(words) >> 3)
         self.words, self.starts = np.frombuffer(words, np.uint64), np.array(ends, np.int64)
 

@@ -39,7 +39,7 @@ class Columns(Stateful):
 
     def with_gaps(self, context: Context) -> Floats:
         """`vector`, but with NaN for some missing values, and perhaps read-only."""
-        value, packed = context
+        value, packed = context.value, context.packed
         if type(value) is np.ndarray:
             if len(value) != self.array_length and self.width:
                 raise self._mismatch(f"an array of length {len(value)}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Singles
 from kwikbandit.core.jit import hot_kernel, hot_step
-from kwikbandit.core.lanes import add_scaled, combine_rows, dot, padded
+from kwikbandit.core.lanes import LANE, add_scaled, combine_rows, correct_rows, dot, padded
 from kwikbandit.core.record import Record, aligned_zeros
 
 
@@ -65,10 +65,9 @@ def update(blocks: Blocks, block: int, spread_out: Singles, slope: float, curvat
     """Move by `slope * C x` and shrink by `curvature * C x x' C`, given what `spread` left for x."""
     shrink = np.float32(-curvature / (1 + math.sqrt(max(1 - curvature * dot(spread_out, spread_out), 1e-9))))
     means, root, step = blocks.means[block], blocks.roots[block], np.float32(slope)
-    for row in range(len(means)):
-        gain = dot(root[row], spread_out)
-        means[row] += step * gain
-        add_scaled(root[row], shrink * gain, spread_out)
+    # Backwards, because the rows that `spread` read last are still in the nearest cache.
+    for end in range(len(means), 0, -LANE):
+        correct_rows(root[end - LANE : end], means[end - LANE : end], spread_out, shrink, step)
 
 
 @hot_kernel
