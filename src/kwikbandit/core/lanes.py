@@ -54,7 +54,9 @@ def _splat(builder: Any, number: Any) -> Any:
 
 def _lane_at(builder: Any, data: Any, place: Any, lane: int = 0) -> Any:
     """A pointer to the lane that starts so many lanes after `data[place]`."""
-    return builder.bitcast(builder.gep(data, [builder.add(place, place.type(lane * LANE))]), _VECTOR.as_pointer())
+    return builder.bitcast(
+        builder.gep(data, [builder.add(place, place.type(lane * LANE))]), _VECTOR.as_pointer()
+    )
 
 
 def _accumulate(builder: Any, total: Any, left: Any, right: Any) -> None:

@@ -12,9 +12,11 @@ from kwikbandit.features.vocabulary import Sample, choose_inputs
 _TOKEN_WEIGHT = 1.3
 """A change of category then counts about as much as the difference between two typical numbers."""
 _BANDWIDTH = 1.8
-"""The mean squared distance between two contexts."""
+"""The mean squared distance between two rows of a sample that has no groups."""
+_BANDWIDTHS, _SHRINKING = (0.7, 2.8), (0.25, 0.75)
+"""That distance, and the power of `_discriminating`, at a `Plan.variety` of 0 and of 1."""
 _FEATURES_A_TOKEN = 4
-_MOST_TRUST = 0.93
+_MOST_TRUST = 0.96
 _SUCCESSES_TO_TRUST, _SUCCESSES_AN_INPUT = 30, 0.12
 _GROUP_PRIOR = 5
 _LLOYD_STEPS = 2
@@ -36,6 +38,8 @@ class Plan:
     """How many good rewards that finding rests on."""
     groups: Ints | None = None
     """For each row the action that did well on it, or -1."""
+    variety: float = 0.0
+    """From 0 if the groups are one, or tell little, towards 1 if they are many and distinct."""
     surprise: Floats | None = None
     """Landmarks go where this is high."""
     keep: Basis | None = None
@@ -57,10 +61,14 @@ def fit_basis(sample: Sample, plan: Plan, rng: np.random.Generator) -> Basis:
     directions = _principal_directions(inputs * weights, most, rng) * weights[:, None]
     if not directions.size:
         return basis
+    bandwidth = _BANDWIDTH
     if plan.groups is not None:
-        directions = directions @ _discriminating(inputs @ directions, plan.groups[:rows])
+        variety = plan.variety
+        bandwidth = _BANDWIDTHS[0] ** (1 - variety) * _BANDWIDTHS[1] ** variety
+        power = _SHRINKING[0] * (1 - variety) + _SHRINKING[1] * variety
+        directions = directions @ _discriminating(inputs @ directions, plan.groups[:rows], power)
     points = inputs @ directions
-    length = np.sqrt(2 * np.mean(np.sum(points**2, axis=1)) / _BANDWIDTH)
+    length = np.sqrt(2 * np.mean(np.sum(points**2, axis=1)) / bandwidth)
     directions, points = directions / length, points / length
     linear_size = 1 + points.shape[1]
     basis.spills_all = bool(plan.keep is not None or points.shape[1] == most < len(basis.keys))
@@ -120,7 +128,7 @@ def _eigen(matrix: Singles | Floats) -> tuple[Singles, Singles]:
     return np.maximum(values[::-1], 0), vectors[:, ::-1]
 
 
-def _discriminating(points: Singles, groups: Ints) -> Singles:
+def _discriminating(points: Singles, groups: Ints, power: float) -> Singles:
     """Shrinks the directions in which contexts vary although the same action suits them."""
     total = points.T @ points / len(points)
     members, labels = points[groups >= 0], np.unique(groups[groups >= 0], return_inverse=True)[1]
@@ -129,7 +137,7 @@ def _discriminating(points: Singles, groups: Ints) -> Singles:
     within = (residuals.T @ residuals + _GROUP_PRIOR * total) / (len(members) - len(sizes) + _GROUP_PRIOR)
     variances, directions = _eigen(within)
     floor = variances.mean() * (1 + points.shape[1] / len(points))
-    shrunk: Singles = directions / np.sqrt(variances + np.float32(floor))
+    shrunk: Singles = directions / (variances + np.float32(floor)) ** power
     return shrunk @ _eigen(shrunk.T @ total @ shrunk)[1]
 
 

@@ -16,7 +16,7 @@ MAX_TOKENS = 1024
 _RAREST_SHARE = 0.002
 _PRESENCE_MARK = np.uint64(0x9E3779B97F4A7C15)
 _LARGEST = 1e300
-_LIGHT_KNEE, _HEAVY_KNEE = 3.0, 1.0
+_LIGHT_KNEE, _HEAVY_KNEE = 3.0, 0.5
 """How far a number stays linear, in robust standard deviations, with light tails and with heavy ones."""
 _HEAVY_VARIANCE = 2.0
 

@@ -21,6 +21,7 @@ _WIDE, _NARROW, _MOST_LINEAR, _MOST_TRAITS = 128, 96, 192, 48
 _MANY_ACTIONS = 256
 _WORTH_WIDTH = 1.5
 """The prior variance of kernel weights from which more of them pay."""
+_HALF_VARIETY = 4
 _LEAST_SURPRISE = 0.07
 _SHARED_RELEVANCE = 0.5
 """What moves all actions alike matters less to a choice."""
@@ -76,13 +77,15 @@ def fit_contexts(belief: Belief, history: History, actions: int, shape: Shape, *
     # Scoring and memory grow with the actions, so more of them get fewer features each.
     few = actions <= _MANY_ACTIONS
     size = _WIDE if few and belief.curved_prior > _WORTH_WIDTH else _NARROW
+    groups = np.where(rewards > rewards.mean(), history.entries[rows, ROW], -1)
     plan = Plan(
         most_linear=(_MOST_LINEAR if few else size) - 1,
         most_features=size,
         landmarks=size if shape.curved else 0,
         relevance=_relevance(belief, history, rows)[0],
         successes=_successes(history),
-        groups=np.where(rewards > rewards.mean(), history.entries[rows, ROW], -1),
+        groups=groups,
+        variety=_variety(groups) if belief.binary and size == _WIDE else 0.0,
         surprise=history.outcomes[rows, SURPRISE] + _LEAST_SURPRISE,
         keep=belief.contexts if keep_tokens else None,
     )
@@ -97,6 +100,13 @@ def fit_traits(belief: Belief, history: History, catalogue: Catalogue, *, keep_t
     relevance = _relevance(belief, history, rng.permutation(history.count))[1]
     keep = belief.traits if keep_tokens else None
     return fit_basis(sample, Plan(_MOST_TRAITS - 1, 0, 0, relevance, _successes(history), keep=keep), rng)
+
+
+def _variety(groups: Ints) -> float:
+    """0 if one action has all the good rewards, nearing 1 as they are spread over more."""
+    sizes = np.unique(groups[groups >= 0], return_counts=True)[1]
+    rivals = (sizes.sum() ** 2 + 1) / (np.sum(sizes**2) + 1) - 1
+    return float(rivals / (rivals + _HALF_VARIETY))
 
 
 def _successes(history: History) -> int:

@@ -25,8 +25,8 @@ from kwikbandit.models.audit import Audit
 from kwikbandit.models.blocks import Blocks
 from kwikbandit.models.weights import Weights
 
-BIAS, BIAS_PRECISION, BLOCK, PLAYS, LEARNED_SHARE, LEVEL, NOISE, SKEW, LAST_PLAY = range(9)
-RISE, FALL, RISE_RUN, FALL_RUN = range(9, 13)
+BIAS, BIAS_PRECISION, BLOCK, PLAYS, LEARNED_SHARE, LEVEL, NOISE, SKEW, LAST_PLAY, WINS = range(10)
+RISE, FALL, RISE_RUN, FALL_RUN = range(10, 14)
 """The columns of `Belief.actions`. Zeros describe an action never played, so BLOCK counts from 1."""
 ACTION_COLUMNS = FALL_RUN + 1
 POSITIONS = 64

@@ -20,6 +20,7 @@ from kwikbandit.models.belief import (
     RISE_RUN,
     SKEW,
     TREND_SPAN,
+    WINS,
     Belief,
     usual_token_share,
 )
@@ -101,6 +102,7 @@ def _fade_action(belief: Belief, row: int, keep: float) -> None:
         reweigh(belief.own, int(action[BLOCK]) - 1, keep, belief.own.prior, belief.work.scratch)
     fade_single(action[BIAS : BIAS_PRECISION + 1], float(belief.own.prior[0]), keep)
     action[PLAYS] *= keep
+    action[WINS] *= keep
     action[LEARNED_SHARE] *= keep / (1 - action[LEARNED_SHARE] * (1 - keep))
 
 

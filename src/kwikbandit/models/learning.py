@@ -18,6 +18,7 @@ from kwikbandit.models.belief import (
     LEVEL,
     NOISE,
     PLAYS,
+    WINS,
     Belief,
 )
 from kwikbandit.models.blocks import open_block, update
@@ -127,6 +128,7 @@ def learn_read(belief: Belief, features: Words, row: int, position: int, reward:
         learned = 1 - work.own_variance / work.own_prior
         action[LEARNED_SHARE] += (learned - action[LEARNED_SHARE]) * _SHARE_RATE
         action[LAST_PLAY] = belief.learned + 1
+        action[WINS] += belief.binary * outcome
     belief.typical_featured_variance += _TYPICAL_RATE * (
         work.featured_variance - belief.typical_featured_variance
     )

@@ -30,7 +30,7 @@ FLAT, SHARP, _LEAST, _MOST = np.array(
 ).T
 _BIAS, _LINEAR, _CURVED, _SPARSE, _TREND, _INTERCEPT, _CONTEXT, _CROSS, _TRAITS, _SHARED_SPARSE = range(10)
 _PADDING = len(FLAT)
-_STEPS, _LONGEST_STEP, _INERTIA = 2, 3.0, 2.0
+_LONGEST_STEP, _INERTIA = 3.0, 2.0
 _NICHE, _NICHES = 0.5, 3.0
 
 
@@ -72,13 +72,8 @@ def variances(priors: Singles, groups: Ints) -> Singles:
 
 
 def tune_priors(belief: Belief) -> None:
-    """Move the priors towards those that make the data likeliest."""
-    for _ in range(_STEPS):
-        _apply_priors(belief, _likelier_priors(belief))
-
-
-def _apply_priors(belief: Belief, priors: Singles) -> None:
-    """Swap the belief's priors for these, keeping all that the data has said."""
+    """Move the priors towards those that make the data likeliest, keeping all that the data has said."""
+    priors = _likelier_priors(belief)
     for blocks, groups in _parts(belief):
         prior = variances(priors, groups)
         for block in range(blocks.count):

@@ -8,7 +8,7 @@ from kwikbandit.core.checks import number, whole
 from kwikbandit.models.bases import Shape
 from kwikbandit.models.belief import MOST_ASSESSED
 from kwikbandit.policies.modelled import ModelledPolicy
-from kwikbandit.policies.weighing import FIRST_ORDER, GREEDY, SAMPLED, SQUARE, STEERED, Rule
+from kwikbandit.policies.rule import FIRST_ORDER, GREEDY, SAMPLED, SQUARE, STEERED, Rule
 
 _ASSESSED = 8
 _NOISE_COLUMNS = 256

@@ -9,7 +9,8 @@ from kwikbandit.exploration.sampling import sample_favourite_first
 from kwikbandit.models.belief import LEARNED_SHARE, Belief
 from kwikbandit.models.intervals import describe, expected_reward
 from kwikbandit.models.scoring import read, survey
-from kwikbandit.policies.weighing import Candidates, assess_candidate, weigh
+from kwikbandit.policies.rule import Candidates, assess_candidate
+from kwikbandit.policies.weighing import weigh
 
 
 @hot_step

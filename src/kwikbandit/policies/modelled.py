@@ -17,7 +17,7 @@ from kwikbandit.models import intake
 from kwikbandit.models.bases import Shape
 from kwikbandit.models.model import RewardModel
 from kwikbandit.policies import deciding, shortlist
-from kwikbandit.policies.weighing import STEERED, Candidates, Rule
+from kwikbandit.policies.rule import STEERED, Candidates, Rule
 
 _NO_FEATURES = EMPTY.packed
 

@@ -1,161 +1,130 @@
 """From the belief to a chance for each candidate, by a policy's rule."""
 
 import math
-from typing import Annotated
+from typing import NamedTuple
 
 import numpy as np
 
-from kwikbandit.core.arrays import Floats, Ints, Singles, Words
+from kwikbandit.core.arrays import Words
 from kwikbandit.core.jit import hot_step
-from kwikbandit.core.record import Record, aligned_zeros
 from kwikbandit.exploration.rules import inverse_gap, mostly_best, win_shares
 from kwikbandit.exploration.scores import hopeful, rank, take_leader, to_chances
-from kwikbandit.models.belief import (
-    BIAS_PRECISION,
-    LAST_PLAY,
-    LEARNED_SHARE,
-    PLAYS,
-    RISE,
-    Belief,
-)
-from kwikbandit.models.scoring import assess, read, survey, unexplained
-
-STEERED, GREEDY, SQUARE, FIRST_ORDER, SAMPLED = range(5)
-"""The kinds of `Rule`."""
+from kwikbandit.models.belief import BIAS_PRECISION, LAST_PLAY, LEARNED_SHARE, PLAYS, RISE, WINS, Belief
+from kwikbandit.models.links import normal_cdf
+from kwikbandit.models.scoring import read, survey, unexplained
+from kwikbandit.policies.rule import FIRST_ORDER, GREEDY, SAMPLED, STEERED, Candidates, Rule, assess_candidate
 
 # The steered rule's constants. docs/model.md says what each term is for.
 _OPTIMISM = 0.65
 _FEATURE_WORTH, _OWN_WORTH, _HALF_DEPTH = 4.0, 8.0, 20.0
 _BONUS, _FEATURED_BONUS, _REAL_BONUS = 2.5, 1.6, 0.3
 _FIRST_PLAYS, _FEWEST_ACTIONS, _SUSPICION = 8.0, 60, 0.3
+_HALF_SURE, _PLAYS_A_WIN, _SURE_PLAYS, _MOST_RIVALS = 3.0, 15.0, 25.0, 30
 _WATCH_SHARE, _WATCHED_ACTIONS, _WATCH_FROM = 0.025, 10, 10_000
 _CHEAP_TO_TRY = 6.0
 _GUESS_MARGIN = 2.0
+_NOTABLE_SHORTFALL, _SHORTFALL_OPTIMISM = 0.1, 0.5
 _UNTRIED = 20.0
+_ONE = np.float32(1)
 
 
-class Rule(Record):
-    """How a policy explores."""
+class _Steering(NamedTuple):
+    """How doubt and few plays count in an action's favour, in one context."""
 
-    kind: int
-    optimism: float
-    """Scales the standard deviations added to a score."""
-    gamma: float
-    """Inverse-gap weights sharpen as gamma * sqrt(actions * rewards learned)."""
-    floor: float
-    assessed: int
-    """At most this many actions get an exact variance."""
-    noise: Annotated[Singles, "trials", "columns"]
-
-    def restored(self) -> None:
-        if self.kind == SAMPLED and self.noise.shape[1].bit_count() != 1:
-            raise ValueError("the rule's noise has the wrong shape")
-
-
-class Candidates(Record):
-    """The actions of one request, with what judges them and room to do so."""
-
-    belief: Belief
-    rule: Rule
-    rows: Annotated[Ints, "actions"]
-    embeddings: Annotated[Singles, "embedded", "width"]
-    by_row: int
-    """Whether `embeddings` has a line for each catalogue row, or for each candidate."""
-    means: Annotated[Singles, "room"]
-    variances: Annotated[Singles, "room"]
-    bonuses: Annotated[Singles, "room"]
-    scores: Annotated[Singles, "room"]
-    chances: Annotated[Floats, "room"]
-    ranks: Annotated[Ints, "room"]
-
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
-
-    def hold(self, belief: Belief, rows: Ints, embeddings: Singles, *, by_row: bool) -> None:
-        self.rows = rows
-        if belief is not vars(self).get("belief") or embeddings is not self.embeddings:
-            self.belief, self.embeddings, self.by_row = belief, embeddings, by_row
-        if len(rows) > len(self.means):
-            room = len(rows) * 5 // 4
-            self.means, self.variances, self.bonuses, self.scores = (aligned_zeros(room) for _ in range(4))
-            self.chances, self.ranks = np.zeros(room), np.zeros(room, np.int64)
+    optimism: np.float32
+    own_worth: np.float32
+    bonus: np.float32
+    sureness: np.float32
+    """Near 1 if the context all but decides the reward, near 0 if it hardly matters."""
 
 
 @hot_step
-def assess_candidate(candidates: Candidates, index: int) -> tuple[float, float]:
-    belief, row = candidates.belief, candidates.rows[index]
-    line = (row if candidates.by_row else index) if belief.general.count else -1
-    return assess(belief, row, candidates.embeddings[line] if line >= 0 else belief.traits.offset)
-
-
-@hot_step
-def _steering(belief: Belief, count: int) -> tuple[float, float, float]:
-    """The steered rule's optimism, its worth of an own block's variance, and the size of its bonus."""
+def _steering(belief: Belief, rule: Rule, count: int) -> _Steering:
+    if rule.kind != STEERED:
+        return _Steering(np.float32(rule.optimism), _ONE, np.float32(0), np.float32(0))
+    spread = belief.binary * belief.work.own_prior
     growth = min(belief.clock + 30, 30_000) * min(count, 300) / 300_000
-    optimism = _OPTIMISM * math.sqrt(
-        math.sqrt(math.sqrt(growth) / (1 + belief.binary * belief.work.own_prior))
-    )
+    optimism = rule.optimism * _OPTIMISM * math.sqrt(math.sqrt(math.sqrt(growth) / (1 + spread)))
     depth = belief.clock / (belief.contexts.linear_size * max(belief.own.count, 1))
-    bonus = (_FEATURED_BONUS if belief.general.count else _BONUS) * math.sqrt(
-        math.sqrt(belief.clock / max(count, _FEWEST_ACTIONS))
-    )
+    bonus = _FEATURED_BONUS if belief.general.count else _BONUS
+    bonus *= math.sqrt(math.sqrt(belief.clock / max(count, _FEWEST_ACTIONS)))
     if not belief.binary:
         bonus *= max(_REAL_BONUS, min(_CHEAP_TO_TRY / count, 1.25)) * math.sqrt(belief.noise)
-    return optimism, _OWN_WORTH * depth / (depth + _HALF_DEPTH), bonus
+    sureness = spread**2 / (spread**2 + _HALF_SURE**2)
+    bonus *= 1 + sureness * (math.sqrt(min(count, _MOST_RIVALS) / _CHEAP_TO_TRY) - 1)
+    own_worth = _OWN_WORTH * depth / (depth + _HALF_DEPTH)
+    return _Steering(np.float32(optimism), np.float32(own_worth), np.float32(bonus), np.float32(sureness))
 
 
 @hot_step
-def _score(candidates: Candidates) -> int:
-    """Score all by a guess at their variance, then those that can still win exactly. Returns the best."""
-    belief, rule, rows, one = candidates.belief, candidates.rule, candidates.rows, np.float32(1)
-    work, actions, count, steered = belief.work, belief.actions, len(rows), rule.kind == STEERED
-    means, variances, bonuses, scores = (
-        candidates.means,
-        candidates.variances,
-        candidates.bonuses,
-        candidates.scores,
+def _doubt(
+    steering: _Steering, prior: np.float32, precision: np.float32, featured: np.float32, own: np.float32
+) -> np.float32:
+    """The variance that is worth resolving. `prior` and `precision` are of the action's bias."""
+    return (
+        prior / (_ONE + prior * precision) + np.float32(_FEATURE_WORTH) * featured + steering.own_worth * own
     )
+
+
+@hot_step
+def _guess_scores(candidates: Candidates, steering: _Steering) -> None:
+    """Score all candidates by a guess at their variance."""
+    belief, rows, steered = candidates.belief, candidates.rows, candidates.rule.kind == STEERED
+    work, actions, means, scores = belief.work, belief.actions, candidates.means, candidates.scores
+    variances, bonuses = candidates.variances, candidates.bonuses
     survey(belief, rows, candidates.embeddings, candidates.by_row != 0, means)
-    for index in range(count):
+    win = np.float32(_PLAYS_A_WIN) * steering.sureness
+    start = np.float32(_FIRST_PLAYS + _SURE_PLAYS * steering.sureness)
+    # The three arrays first hold what is gathered from the rows, so that the next loop is vectorised.
+    for index in range(len(rows)):
         action = actions[rows[index]]
         variances[index], scores[index] = action[LEARNED_SHARE], action[BIAS_PRECISION]
-        bonuses[index] = action[PLAYS] / (one + np.float32(_SUSPICION) * action[RISE]) + np.float32(
-            _FIRST_PLAYS
+        bonuses[index] = start + (action[PLAYS] + win * action[WINS]) / (
+            _ONE + np.float32(_SUSPICION) * action[RISE]
         )
-    steering = _steering(belief, count) if steered else (1.0, 1.0, 0.0)
-    optimism = np.float32(steering[0] * rule.optimism)
-    own_worth, bonus = np.float32(steering[1]), np.float32(steering[2])
     featured = np.float32(_GUESS_MARGIN * belief.typical_featured_variance)
-    common = (
-        work.common_variance + unexplained(belief) + (work.context.spill_count > 0) * belief.own_sparse.prior
+    sparse = (work.context.spill_count > 0) * belief.own_sparse.prior
+    rest, link = (
+        np.float32(work.common_variance + unexplained(belief) + sparse) + featured,
+        np.float32(belief.binary),
     )
-    rest, link = np.float32(common) + featured, np.float32(belief.binary)
-    own_prior, bias_prior, worth = np.float32(work.own_prior), belief.own.prior[0], np.float32(_FEATURE_WORTH)
-    for index in range(count):
-        own, bias = own_prior - own_prior * variances[index], bias_prior / (one + bias_prior * scores[index])
-        variances[index], bonuses[index] = (
-            rest + own,
-            bonus / np.sqrt(bonuses[index] * np.sqrt(bonuses[index])),
-        )
-        doubt = bias + worth * featured + own_worth * own if steered else rest + own
-        scores[index] = bonuses[index] + hopeful(means[index], rest + own, doubt, optimism, link)
+    own_prior, bias_prior = np.float32(work.own_prior), belief.own.prior[0]
+    for index in range(len(rows)):
+        own = own_prior - own_prior * variances[index]
+        variances[index] = rest + own
+        bonuses[index] = steering.bonus / np.sqrt(bonuses[index] * np.sqrt(bonuses[index]))
+        doubt = _doubt(steering, bias_prior, scores[index], featured, own) if steered else rest + own
+        scores[index] = bonuses[index] + hopeful(means[index], rest + own, doubt, steering.optimism, link)
     # The other rules have no bonus, so they would never look at a newcomer of which nothing is known.
-    for index in range(0 if steered or belief.general.count or not belief.learned else count):
+    for index in range(0 if steered or belief.general.count or not belief.learned else len(rows)):
         if actions[rows[index], LAST_PLAY] == 0 and rows[index] >= 0:
             bonuses[index] = _UNTRIED
             scores[index] += _UNTRIED
-    ranks, top = candidates.ranks[:count], np.float32(-np.inf)
+
+
+@hot_step
+def _settle_leaders(candidates: Candidates, steering: _Steering) -> int:
+    """Score those that can still win by their exact variance. Returns the best."""
+    belief, rule, count = candidates.belief, candidates.rule, len(candidates.rows)
+    work, means, variances, scores = belief.work, candidates.means, candidates.variances, candidates.scores
+    ranks, top, shortfall = candidates.ranks[:count], np.float32(-np.inf), 0.0
     rank(scores, ranks, belief.learned % count)
     best = take_leader(ranks)
+    if belief.binary and rule.kind == STEERED:
+        # Where even the leader does worse than is usual, some action may be right that has not been tried here.
+        shortfall = max(belief.moments[0] - normal_cdf(means[best] / math.sqrt(1 + variances[best])), 0.0)
+    optimism = steering.optimism + np.float32(rule.optimism * _SHORTFALL_OPTIMISM * shortfall)
     for turn in range(min(rule.assessed, count)):
         index = take_leader(ranks) if turn else best
-        if scores[index] <= top and rule.kind != SAMPLED:
+        if scores[index] <= top and shortfall < _NOTABLE_SHORTFALL and rule.kind != SAMPLED:
             break
-        variances[index] = assess_candidate(candidates, index)[1] + unexplained(belief)
-        bias = bias_prior / (one + bias_prior * actions[rows[index], BIAS_PRECISION])
-        doubt = bias + worth * np.float32(work.featured_variance) + own_worth * np.float32(work.own_variance)
-        doubt = doubt if steered else variances[index]
-        scores[index] = bonuses[index] + hopeful(means[index], variances[index], doubt, optimism, link)
+        doubt = variances[index] = np.float32(assess_candidate(candidates, index)[1] + unexplained(belief))
+        if rule.kind == STEERED:
+            precision = belief.actions[candidates.rows[index], BIAS_PRECISION]
+            featured, own = np.float32(work.featured_variance), np.float32(work.own_variance)
+            doubt = _doubt(steering, belief.own.prior[0], precision, featured, own)
+        hope = hopeful(means[index], variances[index], doubt, optimism, np.float32(belief.binary))
+        scores[index] = candidates.bonuses[index] + hope
         if scores[index] > top:
             best, top = index, scores[index]
     return int(best)
@@ -166,7 +135,10 @@ def weigh(candidates: Candidates, context: Words, position: int) -> int:
     """Fill in the candidates' chances, and return the favourite."""
     belief, rule, count = candidates.belief, candidates.rule, len(candidates.rows)
     read(belief, context, position)
-    best, scores, chances = _score(candidates), candidates.scores[:count], candidates.chances[:count]
+    steering = _steering(belief, rule, count)
+    _guess_scores(candidates, steering)
+    best = _settle_leaders(candidates, steering)
+    scores, chances = candidates.scores[:count], candidates.chances[:count]
     if rule.kind == GREEDY:
         mostly_best(best, rule.floor, chances)
     elif rule.kind == SAMPLED:
