@@ -21,8 +21,12 @@ class Session:
     def run(self, sql: str, *parameters: Any) -> list[Row]:
         return self.driver.run(self.connection, sql, parameters)
 
+    def send(self, sql: str, *parameters: Any) -> None:
+        """`run` with no result. It may share the next query's round trip, and then fails with that."""
+        self.driver.send(self.connection, sql, parameters)
+
     def insert(self, table: str, rows: Sequence[Row]) -> None:
-        """Add rows that have every column of `table`, in order."""
+        """`send` rows that have every column of `table`, in order."""
         if rows:
             self.driver.insert(self.connection, table, rows)
 
@@ -50,7 +54,7 @@ class Database:
     def transaction(self) -> Iterator[Session]:
         """What the block wrote is on disk when it ends, or undone if it raises."""
         with self._writing, self._session() as session:
-            session.run(self.driver.begin)
+            session.send(self.driver.begin)
             yield session
             session.run("COMMIT")
             self.driver.confirm(session.connection)

@@ -4,9 +4,9 @@ import os
 import sqlite3
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from kwikbandit.core.errors import InputError, brief, require
 
@@ -14,6 +14,9 @@ PATIENCE = 10
 """Seconds to wait for a lock or a server before giving up."""
 
 Row = tuple[Any, ...]
+_Item = TypeVar("_Item")
+_CHUNK = 512
+_WORTH_COPYING = 64
 
 
 class Driver(ABC):
@@ -40,8 +43,16 @@ class Driver(ABC):
     @abstractmethod
     def run(self, connection: Any, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
+    def send(self, connection: Any, sql: str, parameters: Sequence[Any] = ()) -> None:
+        """Run a statement of a transaction, now or just ahead of the next `run`."""
+        self.run(connection, sql, parameters)
+
     @abstractmethod
     def insert(self, connection: Any, table: str, rows: Sequence[Row]) -> None: ...
+
+    def chunks(self, items: list[_Item]) -> Iterator[list[_Item]]:
+        """`items` in lists that each fit one statement. An item may come more than once in its list."""
+        return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
 
 
 def values(rows: Sequence[Row]) -> tuple[str, list[Any]]:
@@ -118,6 +129,46 @@ class SQLite(Driver):
             clause, parameters = values(rows[start : start + 64])
             connection.execute(f"INSERT INTO {table} {clause}", parameters)
 
+    def chunks(self, items: list[_Item]) -> Iterator[list[_Item]]:
+        # A connection keeps each statement that it compiles, so lengths are rounded up to a power of two.
+        for chunk in super().chunks(items):
+            yield chunk + chunk[:1] * ((1 << (len(chunk) - 1).bit_length()) - len(chunk))
+
+
+_SESSION_SETTINGS = f"""
+    SET lock_timeout = '{PATIENCE}s';
+    -- This frees a bandit whose row is locked by a machine that froze.
+    SET idle_in_transaction_session_timeout = '60s';
+    -- Numbers that come back as text must be exact.
+    SET extra_float_digits = 3;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    -- The usual method keeps a core busy for so long with each snapshot that decisions wait.
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+        WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+"""
+
+
+class _Line:
+    """A connection to PostgreSQL, and the statements that wait to share its next round trip."""
+
+    def __init__(self, server: Any, quote: Callable[[Any], bytes]) -> None:
+        self.server, self.quote = server, quote
+        self.waiting: list[bytes] = []
+
+    def flush(self) -> list[Row]:
+        """Run what is waiting, and return the rows of the last."""
+        statements, self.waiting = self.waiting, []
+        if not statements:
+            return []
+        # Several statements in one message can give their results only as text.
+        cursor = self.server.execute(b";".join(statements), binary=len(statements) == 1)
+        while cursor.nextset():
+            pass
+        return [] if cursor.rownumber is None else list(cursor.fetchall())
+
+    def close(self) -> None:
+        self.server.close()
+
 
 class PostgreSQL(Driver):
     types: ClassVar = {"int": "BIGINT", "real": "DOUBLE PRECISION", "bytes": "BYTEA"}
@@ -143,29 +194,36 @@ class PostgreSQL(Driver):
         waits = {"connect_timeout": 5, "tcp_user_timeout": PATIENCE * 1000, "keepalives_idle": PATIENCE}
         self._options = waits | given | {"client_encoding": "utf8"}
 
-    def connect(self) -> Any:
-        connection = self._psycopg.connect(autocommit=True, **self._options)
-        # The second setting frees a bandit whose row is locked by a machine that froze.
-        connection.execute(
-            f"SET lock_timeout = '{PATIENCE}s'; SET idle_in_transaction_session_timeout = '60s'; "
-            "SELECT set_config('synchronous_commit', 'on', false) "
-            "WHERE current_setting('synchronous_commit') = 'off'"
+    def connect(self) -> _Line:
+        # Nothing is prepared: a plan made while a table was empty would go on scanning it once it is large.
+        connection = self._psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+        connection.execute(_SESSION_SETTINGS)
+        return _Line(connection, self._psycopg.adapt.Transformer(connection).as_literal)
+
+    def run(self, connection: _Line, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        self.send(connection, sql, parameters)
+        return connection.flush()
+
+    def send(self, connection: _Line, sql: str, parameters: Sequence[Any] = ()) -> None:
+        # Statements that share a message cannot have parameters, so psycopg quotes the values.
+        connection.waiting.append(
+            sql.encode().replace(b"?", b"%b") % tuple(map(connection.quote, parameters))
         )
-        return connection
 
-    def run(self, connection: Any, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        # A plan made while a table was empty would go on scanning it once it is large.
-        cursor = connection.execute(sql.replace("?", "%s"), parameters, prepare=False, binary=True)
-        return list(cursor.fetchall()) if cursor.rownumber is not None else []
-
-    def insert(self, connection: Any, table: str, rows: Sequence[Row]) -> None:
-        if len(rows) == 1:
-            clause, parameters = values(rows)
-            self.run(connection, f"INSERT INTO {table} {clause}", parameters)
+    def insert(self, connection: _Line, table: str, rows: Sequence[Row]) -> None:
+        if len(rows) >= _WORTH_COPYING:
+            connection.flush()
+            with connection.server.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
             return
-        with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
+        clause, parameters = values(rows)
+        if bytes in map(type, rows[0]):
+            # Quoted, a model file would be twice as long.
+            connection.flush()
+            connection.server.execute(f"INSERT INTO {table} {clause.replace('?', '%s')}", parameters)
+        else:
+            self.send(connection, f"INSERT INTO {table} {clause}", parameters)
 
 
 def driver_for(target: str | os.PathLike[str]) -> Driver:

@@ -16,7 +16,6 @@ from kwikbandit.loop.records import Record, Timing, read_record, slot_id, to_jso
 from kwikbandit.loop.state import State, lock_state, update_state
 
 MAX_RECEIPTS = 1000
-_CHUNK = 512
 
 
 class Outcome(StrEnum):
@@ -128,8 +127,7 @@ class _Group:
 
     def _find(self, ids: list[str]) -> None:
         wanted = [each for each in dict.fromkeys(ids) if each not in self.found]
-        for start in range(0, len(wanted), _CHUNK):
-            chunk = _padded(wanted[start : start + _CHUNK])
+        for chunk in self.session.driver.chunks(wanted):
             rows = self.session.run(
                 "SELECT id, seq, time, slots, active, timing, fallback, reward, receipts FROM kwik_decisions "
                 f"WHERE bandit = ? AND id IN ({','.join('?' * len(chunk))})",
@@ -235,15 +233,10 @@ class _Group:
 
     def _write_edits(self) -> None:
         edits = [(row.seq, row.active, row.timing, row.reward, row.receipts) for row in self.edited.values()]
-        for start in range(0, len(edits), _CHUNK):
-            clause, parameters = values(edits[start : start + _CHUNK])
-            self.session.run(
+        for chunk in self.session.driver.chunks(edits):
+            clause, parameters = values(chunk)
+            self.session.send(
                 "UPDATE kwik_decisions SET active = e.column2, timing = e.column3, receipts = e.column5, "
                 f"reward = CAST(e.column4 AS DOUBLE PRECISION) FROM ({clause}) AS e WHERE seq = e.column1",
                 *parameters,
             )
-
-
-def _padded(ids: list[str]) -> list[str]:
-    """`ids` lengthened to a power of two, so that a few cached statements serve every count."""
-    return ids + ids[:1] * ((1 << (len(ids) - 1).bit_length()) - len(ids))

@@ -114,7 +114,7 @@ class Learner:
             state = lock_state(session, self.name)
             if state.snapshot == state.position:
                 sql = "UPDATE kwik_snapshots SET closed = ? WHERE bandit = ? AND position = ? AND closed < ?"
-                session.run(sql, state.closed, state.number, state.snapshot, state.closed)
+                session.send(sql, state.closed, state.number, state.snapshot, state.closed)
             kept = snapshots.listing(session, state.number)
             limit = min(kept[-1].closed, state.pruned + _PRUNED_AT_ONCE)
             young = session.run(
@@ -124,9 +124,9 @@ class Learner:
             last = young[0][0] - 1 if young else limit
             if last > state.pruned:
                 base = next(each.number for each in kept if each.number >= state.base and each.closed >= last)
-                session.run("DELETE FROM kwik_decisions WHERE seq > ? AND seq <= ?", state.pruned, last)
+                session.send("DELETE FROM kwik_decisions WHERE seq > ? AND seq <= ?", state.pruned, last)
                 # Rolling back to a snapshot needs every change of actions since.
-                session.run(
+                session.send(
                     "DELETE FROM kwik_journal WHERE bandit = ? AND position <= ? "
                     "AND (actions IS NULL OR position <= ?)",
                     *(state.number, base, kept[0].number),

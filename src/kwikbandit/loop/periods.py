@@ -32,7 +32,7 @@ def add(session: Session, bandit: int, seconds: Sequence[Row]) -> None:
     if seconds:
         clause, parameters = values([(bandit, w, *period) for w in WIDTHS for period in merge(seconds, w)])
         sums = ", ".join(f"{name} = kwik_periods.{name} + excluded.{name}" for name in Period._fields[1:])
-        session.run(
+        session.send(
             f"INSERT INTO kwik_periods {clause} ON CONFLICT (bandit, width, start) DO UPDATE SET {sums}",
             *parameters,
         )
@@ -41,7 +41,7 @@ def add(session: Session, bandit: int, seconds: Sequence[Row]) -> None:
 def prune(session: Session, bandit: int, now: float) -> None:
     for width in WIDTHS:
         oldest = int(now) - KEPT * width
-        session.run(
+        session.send(
             "DELETE FROM kwik_periods WHERE bandit = ? AND width = ? AND start < ?", bandit, width, oldest
         )
 

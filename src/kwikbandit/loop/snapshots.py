@@ -45,7 +45,7 @@ def upload(database: Database, bandit: int, data: bytes) -> str:
         with database.transaction() as session:
             if not part:
                 columns = f"(token, bandit, size, time) VALUES (?, ?, ?, {session.driver.now})"
-                session.run(f"INSERT INTO kwik_snapshots {columns}", token, bandit, len(data))
+                session.send(f"INSERT INTO kwik_snapshots {columns}", token, bandit, len(data))
             session.insert("kwik_parts", [(token, part, data[start : start + _PART])])
     return token
 
@@ -58,14 +58,14 @@ def publish(session: Session, state: State, token: str, position: int, lessons: 
         *(state.number, position, lessons, closed, state.now, token),
     ):
         raise UnavailableError("the snapshot took so long to write that it was given up; try again")
-    session.run(
+    session.send(
         "UPDATE kwik_bandits SET snapshot = ?, snapshot_lessons = ?, snapshot_time = ? WHERE number = ?",
         *(position, lessons, state.now, state.number),
     )
 
 
 def pin(session: Session, bandit: int, number: int) -> None:
-    session.run("UPDATE kwik_snapshots SET pinned = 1 WHERE bandit = ? AND position = ?", bandit, number)
+    session.send("UPDATE kwik_snapshots SET pinned = 1 WHERE bandit = ? AND position = ?", bandit, number)
 
 
 def download(queries: Queries, snapshot: Snapshot) -> bytes:
@@ -76,8 +76,8 @@ def download(queries: Queries, snapshot: Snapshot) -> bytes:
 
 
 def discard(session: Session, token: str) -> None:
-    session.run("DELETE FROM kwik_parts WHERE token = ?", token)
-    session.run("DELETE FROM kwik_snapshots WHERE token = ?", token)
+    session.send("DELETE FROM kwik_parts WHERE token = ?", token)
+    session.send("DELETE FROM kwik_snapshots WHERE token = ?", token)
 
 
 def thin(session: Session, state: State) -> None:

@@ -76,4 +76,4 @@ def lock_state(session: Session, name: str) -> State:
 
 def update_state(session: Session, state: State, **changes: Any) -> None:
     columns = ", ".join(f"{column} = ?" for column in changes)
-    session.run(f"UPDATE kwik_bandits SET {columns} WHERE number = ?", *changes.values(), state.number)
+    session.send(f"UPDATE kwik_bandits SET {columns} WHERE number = ?", *changes.values(), state.number)
