@@ -128,9 +128,10 @@ class _Group:
     def _find(self, ids: list[str]) -> None:
         wanted = [each for each in dict.fromkeys(ids) if each not in self.found]
         for chunk in self.session.driver.chunks(wanted):
+            # The subquery hides the number: PostgreSQL would scan a bandit that its statistics lack.
             rows = self.session.run(
                 "SELECT id, seq, time, slots, active, timing, fallback, reward, receipts FROM kwik_decisions "
-                f"WHERE bandit = ? AND id IN ({','.join('?' * len(chunk))})",
+                f"WHERE bandit = (SELECT ?) AND id IN ({','.join('?' * len(chunk))})",
                 self.state.number,
                 *chunk,
             )
