@@ -72,3 +72,12 @@ def test_the_command_picks_a_bandit_and_explains_mistakes(opener, database, tmp_
     assert "cannot write" in cli("export", database, tmp_path / "no" / "log.parquet").err
     assert pl.read_parquet(out)["bandit"].to_list() == ["away"]
     assert not (tmp_path / "typo.db").exists()
+
+
+def test_a_slot_activated_alone_keeps_its_own_request_and_candidates(slot, tmp_path):
+    slot.choose(among=["c"])
+    page = slot.choose(among=["a", "b"], k=2, id="page", defer=True)
+    slot.activate(page.slots[1].id)
+    slot.export(tmp_path / "log.parquet", include_open=True)
+    rows = pl.read_parquet(tmp_path / "log.parquet")["request", "candidates"].rows()
+    assert rows == [(None, '["c"]'), ("page", '["a","b"]')]

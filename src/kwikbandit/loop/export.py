@@ -4,6 +4,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +83,16 @@ def _pages(database: Database, name: str, include_open: bool) -> Iterator[list[R
     closed = journal.last_due(database, state, state.head - state.closed)
     last, writer = state.head if include_open else closed, _Writer(database, state, closed)
     for start in range(state.pruned, last, _PAGE):
-        if rows := database.run(
-            "SELECT seq, id, time, slots, reward, fallback, record FROM kwik_decisions "
-            "WHERE seq > ? AND seq <= ? AND active = 1 ORDER BY seq",
+        # A first slot holds the candidates of the rest, which may be activated without it.
+        stored = database.run(
+            "SELECT seq, id, time, slots, reward, fallback, record, active FROM kwik_decisions "
+            "WHERE seq > ? AND seq <= ? AND (active = 1 OR slots > 1) ORDER BY seq",
             start,
             min(start + _PAGE, last),
-        ):
-            yield [writer.row(*row) for row in rows]
+        )
+        made = [writer.row(*row[:-1]) for row in stored]
+        if rows := list(compress(made, (row[-1] for row in stored))):
+            yield rows
 
 
 class _Writer:
