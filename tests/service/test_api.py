@@ -110,6 +110,12 @@ def test_every_route_but_health_needs_the_key(server):
         assert stranger.put("/v1/bandits/x", auth=("anyone", KEY), json={}).status_code == 401
 
 
+def test_a_password_cannot_make_a_bandit_by_reading_it(server, name):
+    path = f"/loops/{name}/personalizer/configurations/service"
+    assert server.client.get(path, auth=("anyone", KEY)).status_code == 401
+    assert name not in server.client.get("/v1/bandits").json()["bandits"]
+
+
 REFUSALS = {
     "broken": ("choose", b'{"context": ', 400, "truncated"),
     "encoding": ("choose", b'{"context": {"a": "\xff"}}', 400, "cannot be used"),

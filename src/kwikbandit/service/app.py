@@ -59,7 +59,7 @@ class App:
         path, _, query = target.partition(b"?")
         route, parts, allowed = self._find(method, path)
         refusal = None
-        if (route is None or route.needs_key) and not self._has_key(method, headers):
+        if (route is None or route.needs_key) and not self._has_key(method, route, headers):
             refusal = _no_key(headers)
         elif route is None:
             refusal = _no_route(allowed)
@@ -99,7 +99,7 @@ class App:
                 allowed.append(route.method)
         return None, {}, allowed
 
-    def _has_key(self, method: bytes, headers: dict[bytes, bytes]) -> bool:
+    def _has_key(self, method: bytes, route: Route | None, headers: dict[bytes, bytes]) -> bool:
         authorization = headers.get(b"authorization", b"")
         if hmac.compare_digest(authorization, self._bearer):
             return True
@@ -108,7 +108,7 @@ class App:
         if scheme == b"bearer" and hmac.compare_digest(given.strip(), self._key):
             return True
         # A browser repeats a password for any site that asks it to, so a password may only read.
-        if scheme == b"basic" and method in (b"GET", b"HEAD"):
+        if scheme == b"basic" and method in (b"GET", b"HEAD") and not (route and route.makes_bandit):
             try:
                 return hmac.compare_digest(base64.b64decode(given).partition(b":")[2], self._key)
             except ValueError:

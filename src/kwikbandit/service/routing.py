@@ -66,6 +66,8 @@ class Route:
     status: int = 200
     max_body: int = MAX_BODY
     needs_key: bool = True
+    makes_bandit: bool = False
+    """Whether even a GET makes the bandit if it is missing."""
     bad_request: str = "BadRequest"
     """The code of a refusal that is about the input."""
     pattern: re.Pattern[str] = field(init=False)

@@ -8,7 +8,7 @@ from kwikbandit.service.personalizer import administration, events
 _PREFIXES = [f"{loop}/personalizer{version}" for loop in ("", "/loops/{name}") for version in ("/v1.0", "")]
 
 ROUTES = tuple(
-    replace(route, path=prefix + route.path)
+    replace(route, path=prefix + route.path, makes_bandit=True)
     for prefix in _PREFIXES
     for route in (*events.ROUTES, *administration.ROUTES)
 )
