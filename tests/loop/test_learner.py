@@ -1,5 +1,6 @@
 import itertools
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import polars as pl
 import pytest
@@ -190,6 +191,32 @@ def test_retention_deletes_only_what_a_snapshot_holds(slot, tmp_path):
     assert totals(slot.rebuild())[0] == 200
     slot.roll_back(early)
     assert (totals(slot)[0], slot.actions[-1]) == (100, "d")
+
+
+def test_retention_deletes_the_lists_of_actions_that_no_decision_needs(opener, tmp_path):
+    slot = opener([0], policy="uniform", retention=0)
+    for action in range(1, 6):
+        slot.choose()
+        close_windows(slot)
+        slot.choose()
+        slot.add_actions([action])
+        slot.checkpoint()
+        step(slot)
+    slot.export(tmp_path / "log.parquet", include_open=True)
+    assert pl.read_parquet(tmp_path / "log.parquet")["candidates"].to_list() == ["[0,1,2,3,4]"]
+    assert slot.follower.database.run("SELECT count(*) FROM kwik_catalogues") == [(3,)]
+
+
+def test_nothing_is_learned_while_a_request_holds_the_model(opener):
+    slot = opener(["a"], policy="uniform")
+    slot.choose()
+    replica = slot.follower.replica
+    with ThreadPoolExecutor(1) as pool, replica.lock:
+        learning = pool.submit(close_windows, slot)
+        eventually(lambda: not replica.exact or learning.done())
+        assert not wait([learning], 0.1).done
+        assert totals(replica.model) == (0, 0)
+    assert totals(replica.model) == (1, 0)
 
 
 def test_a_restart_reads_none_of_the_log_before_the_snapshot(slot, opener):

@@ -13,7 +13,7 @@ from kwikbandit.core.decision import ActionId
 from kwikbandit.core.policy import Capability
 from kwikbandit.features.tables import as_polars, is_table
 from kwikbandit.loop.database import Queries, Session
-from kwikbandit.loop.records import to_json
+from kwikbandit.loop.records import read_record, to_json
 
 ADD, REMOVE, SET = "add", "remove", "set"
 MAX_LISTED = 1000
@@ -57,6 +57,13 @@ def apply(model: Bandit, kind: str, packed: bytes) -> None:
 def read_catalogue(queries: Queries, bandit: int, position: int) -> list[ActionId] | None:
     sql = "SELECT actions FROM kwik_catalogues WHERE bandit = ? AND position = ?"
     return next((msgspec.json.decode(text) for (text,) in queries.run(sql, bandit, position)), None)
+
+
+def prune_catalogues(session: Session, bandit: int, seq: int) -> None:
+    """Delete the lists that had been replaced by the time of this decision."""
+    [(record,)] = session.run("SELECT record FROM kwik_decisions WHERE seq = ?", seq)
+    sql = "DELETE FROM kwik_catalogues WHERE bandit = ? AND position < ?"
+    session.send(sql, bandit, read_record(record).catalogue)
 
 
 def note_catalogue(session: Session, bandit: int, position: int, model: Bandit) -> None:

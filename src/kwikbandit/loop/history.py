@@ -17,7 +17,8 @@ def create(
     database: Database, name: str, model: Bandit, recipe: Recipe, settings: Settings, declared: str
 ) -> bool:
     """Add a bandit with its first snapshot. Returns False if another process has just done so."""
-    _check_room(database.run("SELECT count(*) FROM kwik_bandits")[0][0])
+    if database.run("SELECT count(*) FROM kwik_bandits")[0][0] >= MAX_BANDITS:
+        raise InputError(f"a database holds at most {MAX_BANDITS:,} bandits; use another database")
     token = snapshots.upload(database, 0, model.to_bytes())
     with database.transaction() as session:
         session.run(database.driver.lock_schema)
@@ -36,11 +37,6 @@ def create(
         snapshots.publish(session, read_state(session, name), token, 0, 0, start)
         changes.note_catalogue(session, highest + 1, 0, model)
     return True
-
-
-def _check_room(count: int) -> None:
-    if count >= MAX_BANDITS:
-        raise InputError(f"a database holds at most {MAX_BANDITS:,} bandits; use another database")
 
 
 def replace(follower: Follower, model: Bandit, position: int) -> int:

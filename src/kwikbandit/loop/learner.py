@@ -4,7 +4,7 @@ import os
 import socket
 import time
 
-from kwikbandit.loop import journal, periods, snapshots
+from kwikbandit.loop import changes, journal, periods, snapshots
 from kwikbandit.loop.follower import SHORT_TAIL, Follower
 from kwikbandit.loop.state import State, lock_state, read_state, update_state
 
@@ -124,6 +124,7 @@ class Learner:
             last = young[0][0] - 1 if young else limit
             if last > state.pruned:
                 base = next(each.number for each in kept if each.number >= state.base and each.closed >= last)
+                changes.prune_catalogues(session, state.number, state.pruned + 1)
                 session.send("DELETE FROM kwik_decisions WHERE seq > ? AND seq <= ?", state.pruned, last)
                 # Rolling back to a snapshot needs every change of actions since.
                 session.send(

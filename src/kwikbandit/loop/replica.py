@@ -54,6 +54,7 @@ class Replica:
         self.exact = True
         """False once it has left the journal's order. Then it may serve, but not learn or be saved."""
         self.lock = threading.RLock()
+        """Whoever holds it sees one model through several calls."""
         self.actions = Eligible(self.model.setup.catalogue)
 
     def advance(self, queries: Queries, state: State) -> bool:
@@ -91,7 +92,9 @@ class Replica:
         model.provenance["served"] = [min(times), max(times)]
         for count, (_, reward, text) in enumerate(lessons, 1):
             try:
-                model.replay(read_record(text).decision(), reward)
+                decision = read_record(text).decision()
+                with self.lock:
+                    model.replay(decision, reward)
             except InputError as error:
                 # Every copy refuses it alike, and waiting would stop all learning for good.
                 log.warning("A decision cannot be learned, and is skipped: %s", error)
