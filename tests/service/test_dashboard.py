@@ -96,6 +96,18 @@ def test_every_stage_of_a_bandit_has_a_page(server, remote, name, settings):
     assert server.client.get("/", params={"bandit": "nobody"}).status_code == 404
 
 
+@pytest.mark.parametrize(("policy", "count"), [("linear", 1001), ("kwik", 2)])
+def test_a_bandit_whose_actions_are_all_removed_has_an_overview(tmp_path, policy, count):
+    with kb.connect(tmp_path / "shop.db", learn=False) as connection:
+        slot = connection.bandit("home", range(count), policy=policy)
+        slot.choose_many([{"x": 0.5}] * 5)
+        close_windows(slot)
+        slot.set_actions([])
+        seen = overview(slot, "all")
+    assert seen.recent_count == 5
+    assert seen.over_uniform.by_model is None
+
+
 def test_periods_merge():
     assert periods.merge([(59, 1, 1.0, 0), (60, 2, 0.5, 1), (119, 3, 1.0, 3)], 60) == [
         (0, 1, 1, 0),

@@ -44,7 +44,8 @@ def lifts(follower: Follower, model: Bandit, plays: list[Play]) -> tuple[Lifts, 
     targets = [1 / play.eligible for play in plays], [play.action == play.baseline for play in plays]
     uniform, baseline = (by_log(earned, logged, target, model.setup.rewards) for target in targets)
     firsts = [play for play in plays if not play.position]
-    if Capability.PREDICTIONS not in model.policy.capabilities or len(firsts) < 2:
+    has_actions = model.setup.catalogue.active_count or model.setup.catalogue.guest_count
+    if Capability.PREDICTIONS not in model.policy.capabilities or len(firsts) < 2 or not has_actions:
         return Lifts(uniform), Lifts(baseline)
     rng, earned = np.random.default_rng(0), np.array([play.reward for play in firsts])
     sample = [firsts[place] for place in rng.permutation(len(firsts))[:_CONTEXTS]]
