@@ -90,6 +90,8 @@ class Belief(Record):
     pool: Annotated[Singles, "action_columns"]
     """The change detectors of all actions together, laid out like an action."""
     typical_featured_variance: float
+    concentration: float
+    """How often two rewards that are close in time have lately been of the same action."""
     audit: Audit
 
     binary: int

@@ -29,6 +29,7 @@ from kwikbandit.models.weights import PRECISION, fade_single
 
 _FADES_A_HALF_LIFE = 4
 _TREND_KEEP = np.float32(0.7)
+_CONCENTRATION_MEMORY = 500
 _STAKE, _LEAST_DEVIATION = 0.25, 0.2
 _ALARM_ODDS = 300.0
 _LEAST_KEEP = 1e-4
@@ -136,11 +137,16 @@ def age(belief: Belief) -> None:
 
 @hot_step
 def follow_trend(belief: Belief, row: int, residual: float) -> None:
-    """Keep each action's LEVEL as the fading sum of its residuals among the latest few."""
+    """Keep each action's LEVEL as the fading sum of its residuals among the latest few rewards."""
     rows, residuals, actions = belief.recent_rows, belief.recent_residuals, belief.actions
+    repeats = 0
     for place in range(TREND_SPAN):
+        repeats += rows[place] == row
         actions[rows[place], LEVEL] = 0
         residuals[place] *= _TREND_KEEP
+    belief.concentration += (repeats / TREND_SPAN - belief.concentration) / min(
+        belief.learned + 1, _CONCENTRATION_MEMORY
+    )
     rows[belief.learned % TREND_SPAN], residuals[belief.learned % TREND_SPAN] = (
         row,
         residual if row >= 0 else 0,

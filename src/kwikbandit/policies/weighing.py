@@ -17,7 +17,7 @@ from kwikbandit.policies.rule import FIRST_ORDER, GREEDY, SAMPLED, STEERED, Cand
 # The steered rule's constants. docs/model.md says what each term is for.
 _OPTIMISM = 0.65
 _FEATURE_WORTH, _OWN_WORTH, _HALF_DEPTH = 4.0, 8.0, 20.0
-_BONUS, _FEATURED_BONUS, _REAL_BONUS = 2.5, 1.6, 0.3
+_BONUS, _FEATURED_BONUS, _CONCENTRATED_BONUS, _REAL_BONUS = 2.5, 1.9, 4.8, 0.3
 _FIRST_PLAYS, _FEWEST_ACTIONS, _SUSPICION = 8.0, 60, 0.3
 _HALF_SURE, _PLAYS_A_WIN, _SURE_PLAYS, _MOST_RIVALS = 3.0, 15.0, 25.0, 30
 _WATCH_SHARE, _WATCHED_ACTIONS, _WATCH_FROM = 0.025, 10, 10_000
@@ -46,7 +46,10 @@ def _steering(belief: Belief, rule: Rule, count: int) -> _Steering:
     growth = min(belief.clock + 30, 30_000) * min(count, 300) / 300_000
     optimism = rule.optimism * _OPTIMISM * math.sqrt(math.sqrt(math.sqrt(growth) / (1 + spread)))
     depth = belief.clock / (belief.contexts.linear_size * max(belief.own.count, 1))
-    bonus = _FEATURED_BONUS if belief.general.count else _BONUS
+    bonus = _BONUS
+    if belief.general.count:
+        # Where contexts spread the plays by themselves, they teach the shared weights for free.
+        bonus = min(_CONCENTRATED_BONUS * max(belief.concentration - 0.03, 0.03), _FEATURED_BONUS)
     bonus *= math.sqrt(math.sqrt(belief.clock / max(count, _FEWEST_ACTIONS)))
     if not belief.binary:
         bonus *= max(_REAL_BONUS, min(_CHEAP_TO_TRY / count, 1.25)) * math.sqrt(belief.noise)
@@ -111,7 +114,7 @@ def _settle_leaders(candidates: Candidates, steering: _Steering) -> int:
     rank(scores, ranks, belief.learned % count)
     best = take_leader(ranks)
     if belief.binary and rule.kind == STEERED:
-        # Where even the leader does worse than is usual, some action may be right that has not been tried here.
+        # If even the leader does worse than is usual, the right action may not have been tried here.
         shortfall = max(belief.moments[0] - normal_cdf(means[best] / math.sqrt(1 + variances[best])), 0.0)
     optimism = steering.optimism + np.float32(rule.optimism * _SHORTFALL_OPTIMISM * shortfall)
     for turn in range(min(rule.assessed, count)):
