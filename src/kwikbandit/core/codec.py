@@ -42,7 +42,12 @@ class Encoder:
             return value if math.isfinite(value) else tagged("float", str(value))
         if kind is dict:
             if TAG not in value and set(map(type, value)) <= {str}:
-                return {key: self.encode(item) for key, item in value.items()}
+                encode = self.encode
+                # A float less itself is 0 only if it is finite.
+                return {
+                    key: item if type(item) is float and item - item == 0 else encode(item)
+                    for key, item in value.items()
+                }
             return tagged("map", [[self.encode(key), self.encode(item)] for key, item in value.items()])
         if kind is list:
             return list(value) if set(map(type, value)) <= _PLAIN else [self.encode(item) for item in value]

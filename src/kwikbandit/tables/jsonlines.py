@@ -46,10 +46,10 @@ def scan_json(
         line += count
 
 
-def parse_object(text: str, **options: Any) -> dict[str, Any]:
+def parse_object(text: str, decoder: json.JSONDecoder) -> dict[str, Any]:
     """One line as a JSON object. A `ValueError` says what is wrong with it."""
     try:
-        record = json.loads(text, **options)
+        record = decoder.decode(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON: {error.msg} (character {error.pos + 1})") from None
     except RecursionError:
@@ -73,28 +73,30 @@ def _depth(data: bytes) -> int:
 def _read_clean(block: bytes, exact: Collection[str]) -> pl.DataFrame | None:
     text = pl.Series([block.decode()])
     # Polars recurses without a limit, and makes a column of every key of a nested object.
-    if _depth(block) > MAX_NESTING or any(_holds(text, name, r"[\[{]") for name in exact):
+    if _depth(block) > MAX_NESTING or _holds(text, exact, r"[\[{]"):
         return None
     try:
         frame = pl.read_ndjson(block, infer_schema_length=None)
     except pl.exceptions.PolarsError:
         return None
     strings = frame.select(pl.col(pl.String)).columns
-    return None if any(_holds(text, name, r"[-\d]") for name in strings) else frame
+    return None if _holds(text, strings, r"[-\d]") else frame
 
 
-def _holds(text: pl.Series, name: str, start: str) -> bool:
-    return bool(text.str.contains(rf'(?i)"{pl.escape_regex(name)}"\s*:\s*{start}').item())
+def _holds(text: pl.Series, names: Collection[str], start: str) -> bool:
+    """Whether a field with one of these names has a value that starts so."""
+    either = "|".join(map(pl.escape_regex, names))
+    return bool(names and text.str.contains(rf'(?i)"(?:{either})"\s*:\s*{start}').item())
 
 
 def _from_lines(
     lines: Iterable[str], first: int, text: Collection[str], exact: Collection[str], path: Path
 ) -> Chunk:
-    records, starts, bad = [], [], []
+    records, starts, bad, decoder = [], [], [], json.JSONDecoder(parse_constant=_not_finite)
     for line, written in enumerate(lines, first):
         try:
             if written.strip():
-                records.append(parse_object(written, parse_constant=_not_finite))
+                records.append(parse_object(written, decoder))
                 starts.append(line)
         except ValueError as error:
             bad.append(BadRow(line, str(error)))

@@ -1,5 +1,7 @@
 """Vowpal Wabbit's JSON and DSJSON, which is also what Azure Personalizer logged."""
 
+import functools
+import json
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,7 +10,7 @@ from kwikbandit.core.context import MAX_DEPTH, Text
 from kwikbandit.core.decision import ActionId
 from kwikbandit.core.errors import brief
 from kwikbandit.features.reading import read_context
-from kwikbandit.offline.formats.events import Event, Parsed, finite, read_label
+from kwikbandit.offline.formats.events import Event, Parsed, feature_value, finite, read_label
 from kwikbandit.offline.formats.vw_text import Line, add_category, add_number, namespace
 from kwikbandit.offline.rows import to_json
 from kwikbandit.tables import BadRow
@@ -19,6 +21,31 @@ class _Repeats(dict[str, Any]):
     """An object in which a key occurs twice. Vowpal Wabbit takes both as features."""
 
     pairs: list[tuple[str, Any]]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Repeats) and self.pairs == other.pairs
+
+
+class _Candidates:
+    """The actions of the latest `_multi`. Lines in a row mostly have the same, which are then read once."""
+
+    def __init__(self) -> None:
+        self._given: list[dict[str, Any]] = []
+        self._offered: dict[ActionId, Any] = {}
+        self.as_json = functools.lru_cache(maxsize=16)(self._as_json)
+
+    def read(self, given: list[dict[str, Any]]) -> dict[ActionId, Any]:
+        """Ids are the actions' tags if each has its own, and otherwise their places, counted from 0."""
+        if given != self._given:
+            tags = [action.get("_tag") for action in given]
+            named = all(type(tag) in (str, int) for tag in tags) and len(set(tags)) == len(tags)
+            ids: Iterable[Any] = tags if named else range(len(given))
+            self._offered, self._given = dict(zip(ids, map(_features, given), strict=True)), given
+            self.as_json.cache_clear()
+        return self._offered
+
+    def _as_json(self, *eligible: ActionId) -> str:
+        return to_json({action: self._offered[action] for action in eligible})
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -35,17 +62,18 @@ def looks_like_dsjson(lines: Iterable[str]) -> bool:
 
 
 def parse_dsjson(lines: Iterable[Line]) -> Iterator[Parsed]:
+    candidates, decoder = _Candidates(), json.JSONDecoder(object_pairs_hook=_object)
     for line, text in lines:
         if text.strip():
             try:
-                yield from _events(parse_object(text, object_pairs_hook=_object))
+                yield from _events(parse_object(text, decoder), candidates)
             except ValueError as error:
                 yield BadRow(line, str(error))
             except (TypeError, KeyError, IndexError, AttributeError) as error:
                 yield BadRow(line, f"it does not have the shape of a DSJSON decision ({error!r})")
 
 
-def _events(record: dict[str, Any]) -> list[Event | None]:
+def _events(record: dict[str, Any], candidates: _Candidates) -> list[Event | None]:
     dropped = finite(record.get("pdrop", 0), "pdrop")
     if not 0 <= dropped <= 1:
         raise ValueError(f"pdrop is {dropped:g}, but must be from 0 to 1")
@@ -54,7 +82,7 @@ def _events(record: dict[str, Any]) -> list[Event | None]:
     labels |= {f"_label_{key.lower()}": value for key, value in (record.get("_label") or {}).items()}
     if record.get("_skipLearn") or dropped == 1 or not (labels or record.get("_outcomes")):
         return [None]
-    offered = _candidates(shared.get("_multi", []))
+    offered = candidates.read(shared.get("_multi", []))
     ids = list(offered)
     stamps = [None if record.get(key) is None else str(record[key]) for key in ("EventId", "Timestamp")]
 
@@ -64,7 +92,7 @@ def _events(record: dict[str, Any]) -> list[Event | None]:
             action,
             *read_label(cost, chance),
             to_json(context),
-            to_json({other: offered[other] for other in eligible}) if offered else None,
+            candidates.as_json(*eligible) if offered else None,
             to_json(features) if features else None,
             1 / (1 - dropped),
             slot,
@@ -123,14 +151,6 @@ def _at(ids: list[ActionId], place: Any, name: str) -> ActionId:
     return ids[place]
 
 
-def _candidates(actions: list[dict[str, Any]]) -> dict[ActionId, Any]:
-    """Ids are the actions' tags if each has its own, and otherwise their places, counted from 0."""
-    tags = [action.get("_tag") for action in actions]
-    named = all(type(tag) in (str, int) for tag in tags) and len(set(tags)) == len(tags)
-    ids: Iterable[Any] = tags if named else range(len(actions))
-    return dict(zip(ids, map(_features, actions), strict=True))
-
-
 def _features(source: dict[str, Any], into: dict[str, Any] | None = None, depth: int = 1) -> dict[str, Any]:
     """Names that start with an underscore are not features, and a list of objects is one namespace."""
     into = {} if into is None else into
@@ -146,7 +166,7 @@ def _features(source: dict[str, Any], into: dict[str, Any] | None = None, depth:
         elif isinstance(value, dict):
             _features(value, namespace(into, name), depth + 1)
         elif not isinstance(value, list):
-            add_number(into, name, finite(value + 0, f"the feature {brief(name)}"))
+            add_number(into, name, feature_value(name, value + 0))
         elif all(isinstance(item, dict) for item in value):
             for item in value:
                 _features(item, namespace(into, name), depth + 1)

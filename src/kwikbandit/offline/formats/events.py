@@ -49,6 +49,11 @@ def finite(value: Any, name: str) -> float:
     return result
 
 
+def feature_value(name: str, value: float) -> float:
+    """`finite` for a feature's number, without wording an error that is not needed."""
+    return float(value) if abs(value) <= LARGEST_REWARD else finite(value, f"the feature {brief(name)}")
+
+
 def read_label(cost: Any, probability: Any) -> tuple[float, float]:
     """The reward and the probability in a label. A `ValueError` says what is wrong with it."""
     reward, chance = 0.0 - finite(cost, "the cost"), finite(probability, "the probability")

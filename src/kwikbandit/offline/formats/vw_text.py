@@ -7,7 +7,7 @@ from itertools import chain, count, groupby
 from typing import Any
 
 from kwikbandit.core.errors import brief
-from kwikbandit.offline.formats.events import Event, Parsed, finite, read_label
+from kwikbandit.offline.formats.events import Event, Parsed, feature_value, finite, read_label
 from kwikbandit.offline.formats.vw_regular import read_regular
 from kwikbandit.offline.rows import to_json
 from kwikbandit.tables import BadRow
@@ -146,8 +146,7 @@ def _features(body: str) -> dict[str, Any]:
             elif "=" in name and scale * number == 1:
                 add_category(space, *name.split("=", 1))
             else:
-                number = finite(number, f"the feature {brief(name)}") if colon else number
-                add_number(space, name or str(next(unnamed)), scale * number)
+                add_number(space, name or str(next(unnamed)), scale * feature_value(name, number))
     return everything
 
 
