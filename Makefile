@@ -21,7 +21,7 @@ format: .venv/installed-test
 	$(BIN)/ruff format .
 
 benchmarks: .venv/installed-benchmarks
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

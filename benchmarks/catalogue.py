@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.common import Timing, arguments, print_table, record
 from kwikbandit.catalogue import index
 
 FEATURES, FIELDS = 32, 20
@@ -73,6 +73,11 @@ def main():
         alone = pool.apply(faiss_alone, (10**6,))
     print_table(
         ["actions", "load, s", "choose + learn, us", "slowest round, ms", "peak MB", "mean reward"], rows
+    )
+    indexed, scanned = rows[1:]
+    record(Timing("add a million actions", "batches", indexed[1], alone, "FAISS building its index", 1))
+    record(
+        Timing("default, a million actions", "single calls", indexed[2] / 1e6, scanned[2] / 1e6, "our scan")
     )
     print(f"FAISS alone builds the index of a million in {alone:.1f} s.")
 

@@ -1,10 +1,53 @@
 """What the benchmarks share."""
 
 import argparse
+import json
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+
+RESULTS = "BENCHMARK_RESULTS"
+"""The environment variable that names the file to which `record` adds."""
+
+
+class Timing(NamedTuple):
+    """One job, in seconds, beside its fastest peer."""
+
+    job: str
+    interface: str
+    ours: float
+    theirs: float
+    peer: str
+    goal: float = 2
+    """How many times faster we mean to be."""
+
+    @property
+    def speed_up(self) -> float:
+        return self.theirs / self.ours
+
+
+class Loss(NamedTuple):
+    """The loss or regret in one world, beside the best peer's."""
+
+    world: str
+    group: str
+    ours: float
+    theirs: float
+
+
+def record(result: Timing | Loss) -> None:
+    """Hand a result to `python -m benchmarks`, if that is what runs this."""
+    if RESULTS in os.environ:
+        with open(os.environ[RESULTS], "a") as file:
+            print(json.dumps([type(result).__name__, *result]), file=file)
+
+
+def read_results(paths: Iterable[Path], kind: type) -> list:
+    rows = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
+    return [kind(*fields) for name, *fields in rows if name == kind.__name__]
 
 
 def arguments(description: str, *, data: bool = False) -> argparse.ArgumentParser:
@@ -28,6 +71,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in cells:
         print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
     print()
+
+
+def print_timings(timings: Iterable[Timing]) -> None:
+    """Print the slowest against its peer first."""
+    print_table(
+        ["job", "interface", "ours", "peer", "fastest peer", "times as fast", "goal"],
+        [
+            [*each[:2], _duration(each.ours), _duration(each.theirs), each.peer, each.speed_up, each.goal]
+            for each in sorted(timings, key=lambda each: each.speed_up)
+        ],
+    )
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(pair for pair in (("us", 1e-6), ("ms", 1e-3), ("s", 1)) if seconds < 999.5 * pair[1])
+    return f"{seconds / size:.3g} {unit}"
 
 
 def _cell(value: object) -> str:

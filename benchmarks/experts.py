@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.common import Timing, arguments, print_table, record
 from kwikbandit.experts import (
     EpochGreedy,
     Estimator,
@@ -134,6 +134,9 @@ def a_million_policies():
             structured = [theirs[1], theirs[1] / ours] if theirs[1:] else [None, None]
             name = type(experts).__name__
             rows.append([name, actions, kind.__name__, state, ours, theirs[0], theirs[0] / ours, *structured])
+            if kind is Exp4:
+                job = f"EXP4, a million in {name}, {actions} actions"
+                record(Timing(job, "single calls", ours / 1e6, min(theirs) / 1e6, "NumPy"))
     header = [
         "class",
         "K",

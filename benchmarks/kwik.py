@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.common import Timing, arguments, print_table, record
 from kwikbandit.core.arrays import Floats
 from kwikbandit.simulation import play
 from kwikbandit.simulation.papers import ArrivalWorld
@@ -100,6 +100,8 @@ def algorithm_2_speed() -> None:
         for phase, stretches in (("exploring", seconds[:exploring]), ("exploiting", seconds[-30:])):
             own, plain, tuned, batched = (np.median(stretches, axis=0) * 1e6 / BATCH).tolist()
             rows.append((count, phase, own, plain, plain / own, tuned, tuned / own, batched))
+            job = f"KWIK Algorithm 2, {count:,} actions, {phase}"
+            record(Timing(job, "single calls", own / 1e6, tuned / 1e6, "hand-tuned NumPy"))
     print("Algorithm 2: microseconds to choose and learn, with identical actions")
     print_table(
         ("actions", "phase", "Bandit", "NumPy", "ratio", "tuned NumPy", "ratio", "choose_many alone"), rows

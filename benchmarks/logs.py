@@ -1,5 +1,6 @@
 """Time of `fit` and of the estimators against Vowpal Wabbit's tools, and growth with the size of the log."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -15,7 +16,7 @@ import vowpalwabbit
 from estimators.bandits import cressieread, ips, snips
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.common import Timing, arguments, print_table, print_timings, record
 from benchmarks.logged_worlds import draw
 from kwikbandit.offline import estimate
 from kwikbandit.offline.rows import from_json, read_offered
@@ -31,10 +32,29 @@ usage = resource.getrusage(resource.RUSAGE_SELF)
 peak = int(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
 print(json.dumps([time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1024]))
 """
-FIT = "import kwikbandit as kb; kb.Bandit(policy={policy!r}).fit(kb.read_log({path!r})).save({out!r})"
-EVALUATE = "import kwikbandit as kb; kb.evaluate(kb.read_log({path!r}), kb.load({out!r}))"
-VW = "import vowpalwabbit; vowpalwabbit.Workspace('{options} -d {path} -f {out} --quiet').finish()"
+COMMAND = """
+from kwikbandit.cli.main import main
+sys.argv[1:] = {words!r}
+try:
+    main()
+except SystemExit as end:
+    assert not end.code
+"""
+VW = "import vowpalwabbit; vowpalwabbit.Workspace('{options} --quiet').finish()"
 VW_SETTINGS = (f"--cb {ACTIONS}", f"--cb {ACTIONS} --cb_force_legacy --cb_type ips")
+VW_EVALUATES = """
+from estimators.bandits import cressieread, ips
+methods = ips.Estimator(), cressieread.Interval()
+for row, action in zip(open("{log}"), open("{predictions}")):
+    logged, cost, probability = row.partition(" ")[0].split(":")
+    for method in methods:
+        method.add_example(float(probability), -float(cost), float(int(logged) == int(action)))
+print([method.get() for method in methods])
+"""
+
+
+def command(*words):
+    return COMMAND.format(words=list(map(str, words)))
 
 
 def measure(code, repeats):
@@ -58,24 +78,74 @@ def write_vw(table, path):
     table.select(line).write_csv(path, include_header=False, quote_style="never")
 
 
-def compare_fit(folder, rows, repeats):
-    table, out = random_log(rows, 0), str(folder / "model")
-    table.write_csv(folder / "log.csv")
-    table.write_parquet(folder / "log.parquet")
-    write_vw(table, folder / "log.vw")
-    kb.Bandit().fit(kb.read_log(table.head(1000)))
-    peers = {
-        options: measure(VW.format(options=options, path=folder / "log.vw", out=out), repeats)
-        for options in VW_SETTINGS
-    }
-    best = min(peers.values())[0]
-    lines = [[f"vw {options}", "log.vw", *found, best / found[0]] for options, found in peers.items()]
-    for policy, name in [
-        (policy, name) for policy in ("linear", "default") for name in ("csv", "parquet", "vw")
-    ]:
-        found = measure(FIT.format(policy=policy, path=str(folder / f"log.{name}"), out=out), repeats)
-        lines.append([policy, f"log.{name}", *found, best / found[0]])
-    print_table([f"fit on {rows:,} rows", "file", "seconds", "CPU seconds", "MB", "speed against VW"], lines)
+def write_dsjson(table, path):
+    def ranked(first):
+        return [first, *(other for other in range(1, ACTIONS + 1) if other != first)]
+
+    candidates = [{"a": {"id": f"item{place}"}} for place in range(ACTIONS)]
+    with path.open("w") as file:
+        for *numbers, action, reward, probability in table.iter_rows():
+            label = {"_label_cost": -reward, "_label_probability": probability, "_label_Action": action}
+            context = {"s": dict(zip(FEATURES, numbers, strict=True)), "_multi": candidates}
+            rest = {
+                "_labelIndex": action - 1,
+                "a": ranked(action),
+                "c": context,
+                "p": [probability] * ACTIONS,
+            }
+            print(json.dumps(label | rest, separators=(",", ":")), file=file)
+
+
+WRITERS = {
+    "csv": pl.DataFrame.write_csv,
+    "parquet": pl.DataFrame.write_parquet,
+    "jsonl": pl.DataFrame.write_ndjson,
+    "vw": write_vw,
+    "xlsx": pl.DataFrame.write_excel,
+    "dsjson": write_dsjson,
+}
+
+
+def compare_commands(folder, rows, repeats):
+    """VW reads its own format whatever ours is, and its times leave out the conversion."""
+    model, timings = folder / "model", []
+
+    def time_fit(count, kinds, policies=("linear",)):
+        table = random_log(count, 0)
+        for kind in {*kinds, "vw"}:
+            WRITERS[kind](table, folder / f"log.{kind}")
+        settings = [f"{options} -d {folder}/log.vw" for options in VW_SETTINGS]
+        if "dsjson" in kinds:
+            settings = [f"--cb_adf --dsjson -q sa -d {folder}/log.dsjson"]
+        theirs = min(measure(VW.format(options=f"{each} -f {model}.vw"), repeats)[0] for each in settings)
+        for policy, kind in itertools.product(policies, kinds):
+            ours = measure(
+                command("fit", folder / f"log.{kind}", "--out", model, "--policy", policy), repeats
+            )
+            timings.append(
+                Timing(f"fit {policy}, {count:,} rows of {kind}", "command line", ours[0], theirs, "VW")
+            )
+
+    def time_evaluate(count):
+        table, log, predictions = random_log(count, 1), folder / "log.vw", folder / "predictions"
+        table.write_csv(folder / "log.csv")
+        write_vw(table, log)
+        peer = VW.format(options=f"-i {model}.vw -t -d {log} -p {predictions}")
+        theirs = measure(peer + VW_EVALUATES.format(log=log, predictions=predictions), repeats)[0]
+        ours = measure(command("evaluate", folder / "log.csv", "--model", model), repeats)[0]
+        timings.append(
+            Timing(f"evaluate, {count:,} rows", "command line", ours, theirs, "VW and vw-estimators")
+        )
+
+    time_fit(rows // 10, ["dsjson"])
+    time_fit(rows // 100, ["csv", "xlsx"])
+    time_evaluate(rows // 100)
+    time_fit(rows, ["csv"], ["default"])
+    time_fit(rows, ["csv", "parquet", "jsonl", "vw"])
+    time_evaluate(rows)
+    for timing in timings:
+        record(timing)
+    print_timings(timings)
 
 
 def peer_estimates(rewards, logged, target, methods):
@@ -99,8 +169,11 @@ def compare_estimators(rows):
         start = time.perf_counter()
         estimate(rewards, logged, target)
         ours.append(time.perf_counter() - start)
-    line = ["IPS, SNIPS and an interval", theirs, min(ours), theirs / min(ours)]
-    print_table([f"{rows:,} rows", "vw-estimators, s", "kwikbandit, s", "speed-up"], [line])
+    timing = Timing(
+        f"IPS, SNIPS and an interval, {rows:,} rows", "batches", min(ours), theirs, "vw-estimators"
+    )
+    record(timing)
+    print_timings([timing])
 
 
 def compare_open_bandit(folder):
@@ -205,8 +278,8 @@ def compare_sizes(folder, rows):
         with path.open("wb") as file:
             for part in range(parts):
                 random_log(rows, part).write_csv(file, include_header=not part)
-    for name, code in (("evaluate", EVALUATE), ("fit", FIT)):
-        small, large = (measure(code.format(policy="linear", path=str(path), out=out), 1) for path in paths)
+    for name, options in (("evaluate", ["--model", out]), ("fit", ["--out", out, "--policy", "linear"])):
+        small, large = (measure(command(name, path, *options), 1) for path in paths)
         lines.append([name, small[0], large[0], large[0] / small[0], small[2], large[2], large[2] / small[2]])
     print_table([f"CSV of {rows:,} rows", "seconds", "at 10x", "ratio", "MB", "at 10x", "ratio"], lines)
 
@@ -215,14 +288,16 @@ def main():
     parser = arguments(__doc__, data=True)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--only", choices=["open-bandit", "vw-files", "estimators", "fit", "sizes"])
+    parser.add_argument("--only", choices=["open-bandit", "vw-files", "timed", "sizes"])
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         parts = {
             "open-bandit": lambda: compare_open_bandit(asked.data / "logs" / "obd"),
             "vw-files": lambda: compare_vw_files(asked.data / "logs" / "vw"),
-            "estimators": lambda: compare_estimators(asked.rows),
-            "fit": lambda: compare_fit(Path(name), asked.rows, asked.repeats),
+            "timed": lambda: (
+                compare_estimators(asked.rows),
+                compare_commands(Path(name), asked.rows, asked.repeats),
+            ),
             "sizes": lambda: compare_sizes(Path(name), asked.rows),
         }
         for part, run in parts.items():

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,12 +87,18 @@ class VowpalWabbit:
         self.context_text, self.action_text, self.cost = context_text, action_text, cost
         self.rng = random.Random(seed)
         self.ids, self.lines, self.examples = [], [], []
+        self.serials = count()
 
     def add_actions(self, actions):
         for action, features in _with_features(actions).items():
-            self.lines.append(f"|a id{len(self.ids)} {self.action_text(features)}")
+            self.lines.append(f"|a id{next(self.serials)} {self.action_text(features)}")
             self.examples += self.workspace._parse(self.lines[-1])
             self.ids.append(action)
+
+    def remove_actions(self, actions):
+        for place in map(self.ids.index, actions):
+            del self.ids[place], self.lines[place]
+            self._free([self.examples.pop(place)])
 
     def _ask(self, context):
         (shared,) = self.workspace._parse(f"shared |s {self.context_text(context)}")
@@ -279,18 +285,20 @@ LINEAR_PEERS = {
 
 LINEAR, QUADRATIC = "-q sa", "-q sa --cubic ssa"
 VW_DEFAULTS = VW(LINEAR, offset=1)
-BEST_ON_TABLES = VW(f"{QUADRATIC} --squarecb --gamma_scale 1000")
+REGCB = "--regcbopt --mellowness 0.001 --cb_min_cost -1 --cb_max_cost 0"
+"""For cost = -reward."""
+BEST_ON_TABLES = VW(f"{QUADRATIC} {REGCB}")
 TABLE_GRID = [
     VW(f"{features} {exploration}", offset)
     for features in (LINEAR, QUADRATIC)
+    for offset in (0, 1)
     for exploration in (
         "--epsilon 0.05",
         "--epsilon 0",
         "--bag 4 --greedify",
         "--cover 4 --psi 0.1 --nounif",
-        "--regcbopt --mellowness 0.001",
+        "--regcbopt --mellowness 0.001" if offset else REGCB,
         "--squarecb",
         "--squarecb --gamma_scale 1000",
     )
-    for offset in (0, 1)
 ]

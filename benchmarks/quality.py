@@ -4,9 +4,12 @@ import numpy as np
 import polars as pl
 
 import kwikbandit as kb
-from benchmarks.common import arguments, geometric_mean, print_table
+from benchmarks.common import Loss, arguments, geometric_mean, print_table, record
 from benchmarks.peers import BEST_ON_TABLES, LINEAR_PEERS, TABLE_GRID, VW_DEFAULTS, run_peer
 from kwikbandit.simulation import LabelledTable, play
+
+HALVES = ("tables to choose on", "tables to confirm on")
+"""Tables take turns, in the order of their names. Try changes on the first half only."""
 
 
 def main():
@@ -43,9 +46,14 @@ def main():
     if options.linear_peers:
         columns |= {name: of_peer(peer) for name, peer in LINEAR_PEERS.items()}
     columns["default / VW best"] = columns["default"] / columns["VW best"]
-    rows = [[name, *(float(column[row]) for column in columns.values())] for row, name in enumerate(worlds)]
+    table, rows = np.column_stack(list(columns.values())), []
+    for start, half in enumerate(HALVES):
+        for place, name in list(enumerate(worlds))[start::2]:
+            record(Loss(name, half, columns["default"][place], columns["VW best"][place]))
+            rows.append([name, *table[place]])
+        rows.append([f"**{half}**", *map(geometric_mean, table[start::2].T)])
     print(f"VW's best single setting: {best}\n")
-    print_table(["table", *columns], [*rows, ["geometric mean", *map(geometric_mean, columns.values())]])
+    print_table(["table", *columns], [*rows, ["**all**", *map(geometric_mean, table.T)]])
 
 
 if __name__ == "__main__":

@@ -6,13 +6,15 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.by_hand import StoredVowpalWabbit
+from benchmarks.common import Timing, arguments, print_table, print_timings, record
 from benchmarks.servers import KEY, Postgres, Server, kwikbandit_server, postgres_programs
 
 ACTIONS = [f"item{number}" for number in range(10)]
@@ -102,6 +104,9 @@ def over_http(folder: Path, databases: dict[str, Any], seconds: int, rounds: int
                 rows.append(
                     [workload, label, rate, ratio, median, p99, cpu, errors, lag if "kwik" in label else None]
                 )
+                if "kwik" in label:
+                    job = f"{workload}, {label.removeprefix('kwikbandit, ')}"
+                    record(Timing(job, "HTTP", 1 / rate, ratio / rate, "FastAPI + VW, storing nothing"))
     header = ["load", "server", "decisions/s", "ratio", "p50 ms", "p99 ms", "CPU us", "errors", "lag s"]
     print_table(header, rows)
 
@@ -131,24 +136,36 @@ def _settle(server: Server, name: str) -> float:
     return lag
 
 
+CALLS = {
+    "choose": (1, 1, lambda slot: slot.choose(CONTEXTS[0])),
+    "choose, reward": (1, 1, lambda slot: slot.reward(slot.choose(CONTEXTS[0]).id, 1.0)),
+    "choose, 16 threads": (16, 1, lambda slot: slot.choose(CONTEXTS[0])),
+    "choose_many of 500": (1, 500, lambda slot: slot.choose_many(CONTEXTS[:500])),
+}
+"""The number of threads, the decisions in a call, and the call."""
+
+
 def in_process(databases: dict[str, Any], seconds: float) -> None:
-    rows = []
+    timings = []
     for kind, database in databases.items():
-        with kb.connect(database) as connection:
-            slot = connection.bandit("direct", actions=ACTIONS)
-            slot.choose(CONTEXTS[0])
-            calls = {
-                "choose": (1, 1, lambda slot=slot: slot.choose(CONTEXTS[0])),
-                "choose, reward": (1, 1, lambda slot=slot: slot.reward(slot.choose(CONTEXTS[0]).id, 1.0)),
-                "choose, 16 threads": (16, 1, lambda slot=slot: slot.choose(CONTEXTS[0])),
-                "choose_many of 500": (1, 500, lambda slot=slot: slot.choose_many(CONTEXTS[:500])),
-            }
-            for label, (threads, size, call) in calls.items():
-                started = time.perf_counter()
-                with ThreadPoolExecutor(threads) as pool:
-                    count = sum(pool.map(_repeat, [call] * threads, [started + seconds] * threads))
-                rows.append([kind, label, count * size / (time.perf_counter() - started)])
-    print_table(["connect", "calls", "decisions/s"], rows)
+        with kb.connect(database) as connection, contextlib.closing(StoredVowpalWabbit(database)) as peer:
+            slots = connection.bandit("direct", actions=ACTIONS), peer
+            for label, (threads, size, call) in CALLS.items():
+                turns = [
+                    [_seconds(partial(call, slot), threads, seconds) for slot in slots] for _ in range(3)
+                ]
+                pair = (np.median(turns, axis=0) / size).tolist()
+                timings.append(Timing(f"{label}, {kind}", "connect", *pair, "VW and a commit"))
+                record(timings[-1])
+    print_timings(timings)
+
+
+def _seconds(call: Any, threads: int, seconds: float) -> float:
+    call()
+    started = time.perf_counter()
+    with ThreadPoolExecutor(threads) as pool:
+        count = sum(pool.map(_repeat, [call] * threads, [started + seconds] * threads))
+    return (time.perf_counter() - started) / count
 
 
 def _repeat(call: Any, deadline: float) -> int:
@@ -161,7 +178,7 @@ def _repeat(call: Any, deadline: float) -> int:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--seconds", type=int, default=4, help="of each run")
+    parser.add_argument("--seconds", type=int, default=2, help="of each run")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each server; the median is shown")
     parser.add_argument("--sqlite-only", action="store_true")
     options = parser.parse_args()
@@ -170,7 +187,7 @@ def main() -> None:
         if postgres_programs() and not options.sqlite_only:
             databases["PostgreSQL"] = stack.enter_context(Postgres()).new_database()
         over_http(Path(folder), databases, options.seconds, options.rounds)
-        in_process(databases, 1.0)
+        in_process(databases, 0.4)
 
 
 if __name__ == "__main__":

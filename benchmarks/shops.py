@@ -3,8 +3,8 @@
 import numpy as np
 
 import kwikbandit as kb
-from benchmarks.common import arguments, geometric_mean, print_table
-from benchmarks.peers import VW, run_peer
+from benchmarks.common import Loss, arguments, geometric_mean, print_table, record
+from benchmarks.peers import REGCB, VW, run_peer
 from kwikbandit.simulation import Shop, play
 from kwikbandit.simulation.shops import GENERATORS
 
@@ -21,12 +21,9 @@ GRID = [
         "--bag 4",
     )
     for rate, offset in ((0.5, 0), (0.05, 0), (0.01, 0), (0.002, 0), (0.5, 1))
-]
-FINALISTS = [
-    VW("-q sa --squarecb --gamma_scale 1000 -l 0.5"),
-    VW("-q sa --squarecb --gamma_scale 5000 -l 0.25"),
-]
-"""The two best of the grid and of six settings near its winner."""
+] + [VW(f"-q sa {REGCB} -l {rate}") for rate in (0.5, 0.1)]
+FINALISTS = [VW(f"-q sa {REGCB}"), VW("-q sa --squarecb --gamma_scale 1000 -l 0.5")]
+"""The best of the grid, and its best that gives every action a chance."""
 
 
 def shop(generator, seed, rounds):
@@ -58,6 +55,10 @@ def main():
     theirs = {str(vw): regrets(lambda world, seed, vw=vw: run_peer(vw, world, seed)) for vw in settings}
     results |= sorted(theirs.items(), key=lambda item: geometric_mean(item[1]))
     best = min(map(geometric_mean, theirs.values()), default=None)
+    if theirs and "default" in results:
+        winner = min(theirs.values(), key=geometric_mean)
+        for name, *pair in zip(generators, results["default"], winner, strict=True):
+            record(Loss(f"shop: {name}", "shops", *pair))
     print_table(
         ["regret a round", *generators, "geometric mean", "over VW's best"],
         [

@@ -1,291 +1,20 @@
-"""Speed and memory beside the peers, ranked by the gap to each goal. Run it on an idle machine.
+"""Speed and memory beside the peers. Run it on an idle machine.
 
-Both sides start from the same raw values. Vowpal Wabbit is timed through each interface that can do
-the job, and its fastest counts.
+Vowpal Wabbit is timed through each interface that can do the job, and its fastest counts.
 """
 
-import itertools
 import os
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import chdir
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import polars as pl
-import vowpalwabbit
 
-import kwikbandit as kb
-from benchmarks import peers
-from benchmarks.common import arguments, print_table
-from benchmarks.workloads import CONTEXT_KINDS, items, labelled_table, requests, vw_text
+from benchmarks.common import Timing, arguments, print_timings, record
+from benchmarks.jobs import FIRST_DECISION, GROUPS, python
 
-POLICIES = ("linucb", "thompson", "epsilon-greedy", "squarecb", "fastcb")
-WARM_UP = 4500
-"""Our model is fitted afresh several times in its first rounds, which are timed as jobs of their own."""
-
-
-class Job(NamedTuple):
-    """Each side is a function that sets up, and returns a function that does `units` of work."""
-
-    name: str
-    ours: Callable
-    theirs: dict[str, Callable]
-    goal: float = 2
-    """How many times faster than the fastest peer we mean to be."""
-    units: int = 1
-
-
-def rounds(make, actions, kind="20 mixed fields", warm_up=0):
-    """One choose and one learn, in a world where the first field decides the right action."""
-
-    def set_up():
-        agent, stream = make(actions), itertools.cycle(requests(kind, list(actions)))
-
-        def step():
-            context, right = next(stream)
-            decision = agent.choose(context)
-            agent.learn(decision, 1.0 if decision.action == right else 0.0)
-
-        for _ in range(warm_up):
-            step()
-        return step
-
-    return set_up
-
-
-def ours(policy=None):
-    return partial(kb.Bandit, policy=policy, seed=0)
-
-
-def vw_reusing(actions):
-    agent = peers.VowpalWabbit("-q sa --squarecb", vw_text, vw_text)
-    agent.add_actions(actions)
-    return agent
-
-
-def race(name, actions, policy=None, kind="20 mixed fields", goal=2, others=None):
-    makers = {"VW ADF, parsed once": vw_reusing, **(others or {})}
-    if not isinstance(actions, dict):
-        makers["VW --cb_explore"] = partial(peers.VowpalWabbitFixed, text=vw_text)
-    theirs = {peer: rounds(make, actions, kind, 20) for peer, make in makers.items()}
-    return Job(name, rounds(ours(policy), actions, kind, WARM_UP), theirs, goal)
-
-
-def single_calls():
-    row = peers.Standardiser(context for context, _ in requests("20 mixed fields", [0])).row
-    kinds = (peers.Mabwiser, peers.ContextualBandits, peers.BayesianBandits)
-    others = {kind.__name__: partial(kind, row=row) for kind in kinds}
-    for count, goal in ((10, 3), (100, 5), (1000, 15)):
-        yield race(f"default, {count:,} actions", range(count), goal=goal, others=count < 1000 and others)
-    yield race("linear, 10 actions", range(10), "linear", goal=8)
-    yield race("default, 1,000 actions with features", items(1000))
-    as_text = {"VW ADF, text": rounds(partial(peers.VowpalWabbitText, text=vw_text), items(1000))}
-    yield Job("the same, against text", rounds(ours(), items(1000), warm_up=WARM_UP), as_text, 50)
-
-
-def first_rounds():
-    def from_new(make, actions):
-        return lambda: rounds(make, actions, warm_up=WARM_UP)
-
-    for name, actions in (("10 actions", range(10)), ("100 actions with features", items(100))):
-        theirs = {"VW ADF, parsed once": from_new(vw_reusing, actions)}
-        yield Job(f"default, first {WARM_UP:,} rounds, {name}", from_new(ours(), actions), theirs, 1, WARM_UP)
-
-
-def policies():
-    for name, count in itertools.product(POLICIES, (10, 300)):
-        yield race(f"{name}, {count} actions", range(count), name)
-    yield race("spanner-igw, 300 actions with features", items(300), "spanner-igw")
-
-    def prices(make):
-        agent, stream = make(), itertools.cycle(requests("20 mixed fields", [0.2, 0.5, 0.8]))
-
-        def step():
-            context, best = next(stream)
-            decision = agent.choose(context)
-            agent.learn(decision, 1 - abs(decision.action[0] - best))
-
-        for _ in range(WARM_UP):
-            step()
-        return step
-
-    cats = {"VW --cats": partial(prices, partial(peers.VowpalWabbitContinuous, vw_text))}
-    yield Job("smooth-igw, a price", partial(prices, partial(ours(), kb.Box(0, 1))), cats)
-
-
-def contexts():
-    for kind in list(CONTEXT_KINDS)[1:]:
-        yield race(f"{kind}, 30 actions", range(30), kind=kind)
-
-
-def requests_with_options():
-    """Top-k, candidates that come with the request, and questions that change nothing."""
-
-    def on_trained(make, actions, call):
-        agent, stream = make(actions), itertools.cycle(requests("20 mixed fields", list(actions)))
-        for context, right in itertools.islice(stream, 20 if make is as_text else WARM_UP):
-            agent.learn(decision := agent.choose(context), float(decision.action == right))
-        return lambda: call(agent, next(stream)[0])
-
-    def slate(agent, context):
-        slots = agent.choose(context, k=3)
-        agent.learn_many(slots, [float(slot.action == 0) for slot in slots])
-
-    def guests(among, agent, context):
-        agent.learn(decision := agent.choose(context, among=among), float(decision.action == 0))
-
-    as_text = partial(peers.VowpalWabbitText, text=vw_text)
-    for count in (20, 500):
-        mine, reusing = (partial(on_trained, make, items(count)) for make in (ours(), vw_reusing))
-        ccb = {"VW --ccb_explore_adf": lambda n=count: _ccb(items(n))}
-        yield Job(f"top 3 of {count} with features", partial(mine, slate), ccb)
-        call = partial(guests, items(count))
-        text = {"VW ADF, text": partial(on_trained, as_text, items(count), call)}
-        yield Job(f"{count} candidates in the request", partial(on_trained, ours(), items(1), call), text)
-        ask = {"VW ADF, parsed once": partial(reusing, peers.VowpalWabbit.probabilities)}
-        yield Job(f"probabilities of {count} with features", partial(mine, kb.Bandit.probabilities), ask, 1)
-
-
-def _ccb(actions):
-    workspace = vowpalwabbit.Workspace("--ccb_explore_adf -q sa --quiet")
-    lines = [f"ccb action |a id{action} {vw_text(features)}" for action, features in actions.items()]
-    stream = itertools.cycle(requests("20 mixed fields", [0]))
-
-    def step():
-        head = [f"ccb shared |s {vw_text(next(stream)[0])}", *lines]
-        slots = workspace.predict([*head, *["ccb slot |"] * 3])
-        workspace.learn(
-            [*head, *(f"ccb slot {slot[0][0]}:{-(slot[0][0] == 0)}:{slot[0][1]} |" for slot in slots)]
-        )
-
-    return step
-
-
-def _write_for_vw(table, path):
-    fields = [pl.format(f"{name}:{{}}", pl.col(name)) for name in table.columns[:-1]]
-    lines = pl.concat_str([pl.format("{} |", pl.col("label") + 1), *fields], separator=" ")
-    table.select(lines).write_csv(path, include_header=False, quote_style="never")
-
-
-def batches():
-    table = labelled_table(50_000)
-
-    def native():
-        _write_for_vw(table, "rows.vw")
-        return lambda: vowpalwabbit.Workspace("--cbify 10 -d rows.vw --quiet").finish()
-
-    def in_batches(policy, convert, size):
-        bandit = ours(policy)(range(10))
-        parts = [(convert(part.drop("label")), part["label"].to_numpy()) for part in table.iter_slices(size)]
-
-        def step():
-            for rows, labels in parts:
-                batch = bandit.choose_many(rows)
-                bandit.learn_many(batch, np.array(batch.actions) == labels)
-
-        return step
-
-    frame = pl.DataFrame
-    for policy, name, convert, size, goal in (
-        ("linear", "Polars", frame.clone, 5000, 3),
-        ("linear", "pandas", frame.to_pandas, 5000, 2),
-        ("linear", "Arrow", frame.to_arrow, 5000, 2),
-        ("linear", "NumPy", frame.to_numpy, 5000, 2),
-        ("linear", "dicts", frame.to_dicts, 5000, 1),
-        ("linear", "Polars", frame.clone, 100, 1),
-        ("default", "Polars", frame.clone, 5000, 1),
-    ):
-        mine, theirs = partial(in_batches, policy, convert, size), {"VW on its own file": native}
-        yield Job(f"{policy}, a row in batches of {size:,}, {name}", mine, theirs, goal, table.height)
-
-
-def upkeep():
-    """Changing the catalogue, and the model file."""
-
-    def churn(count):
-        bandit, fresh, features = ours()(items(count)), itertools.count(count), items(1)[0]
-
-        def step():
-            bandit.add_actions({(action := next(fresh)): features})
-            bandit.remove_actions([action - count])
-
-        return step
-
-    def churn_arms(count):
-        agent, fresh = peers.Mabwiser(range(count), lambda _: np.ones((1, 20))), itertools.count(count)
-        agent.learn(agent.choose(None), 1.0)
-        return lambda: (agent.model.add_arm(action := next(fresh)), agent.model.remove_arm(action - count))
-
-    def saved(count):
-        bandit = ours()(range(count))
-        rounds(lambda _: bandit, range(count), warm_up=3000)()
-        return lambda: (bandit.save("model.kwik"), kb.load("model.kwik"))
-
-    def saved_by_vw(count):
-        agent = vw_reusing(range(count))
-        rounds(lambda _: agent, range(count), warm_up=1000)()
-
-        def step():
-            agent.workspace.save("model.vw")
-            with open("model.vw", "rb") as file:
-                os.fsync(file.fileno())
-            vowpalwabbit.Workspace("-i model.vw --quiet").finish()
-
-        return step
-
-    for count in (100, 20_000):
-        arms = {"Mabwiser": partial(churn_arms, count)}
-        yield Job(f"add one and remove one of {count:,} actions", partial(churn, count), arms)
-    for count in (10, 1000):
-        yield Job(
-            f"save and load, {count:,} actions", partial(saved, count), {"VW": partial(saved_by_vw, count)}, 1
-        )
-
-
-def python(*words):
-    return lambda: partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
-
-
-_FIRST_DECISION = "import kwikbandit as kb; b = kb.Bandit(['a', 'b']); d = b.choose({'age': 31, 'town': 'x'})"
-_VW_FROM_CSV = """
-import csv, sys, vowpalwabbit
-with open(sys.argv[1]) as rows, open("rows.vw", "w") as out:
-    for row in csv.DictReader(rows):
-        print(int(row.pop("label")) + 1, "|", *(f"{name}:{value}" for name, value in row.items()), file=out)
-vowpalwabbit.Workspace("--cbify 10 --cb_explore_adf --squarecb -q :: -d rows.vw --quiet").finish()
-"""
-
-
-def commands():
-    numba = {"import numba": python("-c", "import numba")}
-    yield Job("import and first decision", python("-c", _FIRST_DECISION), numba, 0.5)
-    for count in (2000, 100_000):
-        labelled_table(count).write_csv(name := f"{count}.csv")
-        script = {"a script around VW": python("-c", _VW_FROM_CSV, name)}
-        mine = python("-m", "kwikbandit", "simulate", name, "--label", "label")
-        yield Job(f"kwikbandit simulate, {count:,} rows", mine, script, 1)
-
-
-GROUPS = {
-    each.__name__: each
-    for each in (
-        single_calls,
-        first_rounds,
-        batches,
-        policies,
-        contexts,
-        requests_with_options,
-        upkeep,
-        commands,
-    )
-}
-
+_TURNS = 3
 _MEMORY = """
 import numpy as np, psutil, kwikbandit as kb
 numbers = np.random.default_rng(0).normal(size=(999, 20)).tolist()
@@ -303,24 +32,29 @@ def footprint():
     print(f"Memory at 1,000 actions and 20 features, each played 30 times: {megabytes:.0f} MB (goal: 150)")
     started = time.perf_counter()
     empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(Path("cache").resolve())}
-    python("-c", f"{_FIRST_DECISION}; b.learn(d, 1)")()(env=empty_cache)
+    python("-c", f"{FIRST_DECISION}; b.learn(d, 1)")()(env=empty_cache)
     print(f"The first choose and learn ever, compiling included: {time.perf_counter() - started:.1f} s")
 
 
-def microseconds(set_up, clock, budget):
-    """The mean time of a call, in the quicker of two stretches, so that occasional work is counted."""
-    step = set_up()
-    step()
-    means = []
-    for _ in range(2):
-        started, calls, stride = clock(), 0, 1
-        while (spent := clock() - started) < budget / 2:
-            for _ in range(stride):
-                step()
-            calls += stride
-            stride = 1 + calls // 4
-        means.append(spent / calls)
-    return 1e6 * min(means)
+def mean_seconds(step, clock, budget):
+    """The mean time of a call over a stretch, so that occasional work is counted."""
+    started, calls, stride = clock(), 0, 1
+    while (spent := clock() - started) < budget:
+        for _ in range(stride):
+            step()
+        calls += stride
+        stride = 1 + calls // 4
+    return spent / calls
+
+
+def race(job, clock, budget):
+    """The sides take turns, so that a slow spell of the machine falls on all alike. Medians count."""
+    steps = [set_up() for set_up in (job.ours, *job.theirs.values())]
+    for step in steps:
+        step()
+    turns = [[mean_seconds(step, clock, budget / _TURNS) for step in steps] for _ in range(_TURNS)]
+    ours, *theirs = (np.median(turns, axis=0) / job.units).tolist()
+    return Timing(job.name, job.interface, ours, *min(zip(theirs, job.theirs, strict=True)), job.goal)
 
 
 def cpu_time():
@@ -330,33 +64,16 @@ def cpu_time():
 def main():
     parser = arguments(__doc__)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} and footprint; all by default")
-    parser.add_argument("--seconds", type=float, default=0.4, help="spent on each side of each job")
+    parser.add_argument("--seconds", type=float, default=0.6, help="spent on each side of each job")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a machine that is not idle")
     options = parser.parse_args()
-    measure = partial(
-        microseconds, clock=cpu_time if options.cpu else time.perf_counter, budget=options.seconds
-    )
-    wanted, rows = options.groups or [*GROUPS, "footprint"], []
+    clock, wanted = cpu_time if options.cpu else time.perf_counter, options.groups or [*GROUPS, "footprint"]
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for job in (job for name in wanted if name != "footprint" for job in GROUPS[name]()):
-            mine = measure(job.ours) / job.units
-            (best, peer), *rest = sorted(
-                (measure(each) / job.units, name) for name, each in job.theirs.items()
-            )
-            slower = ", ".join(f"{name} {spent:,.0f}" for spent, name in rest)
-            rows.append([job.name, mine, best, peer, best / mine, job.goal, job.goal * mine / best, slower])
-        header = [
-            "job",
-            "ours, us",
-            "peer, us",
-            "fastest peer",
-            "times faster",
-            "goal",
-            "gap",
-            "other peers, us",
-        ]
-        print_table(header, sorted(rows, key=lambda row: -row[6]))
-        print("A gap above 1 is a goal missed.")
+        jobs = (job for name in wanted if name != "footprint" for job in GROUPS[name]())
+        timings = [race(job, clock, options.seconds) for job in jobs]
+        for timing in timings:
+            record(timing)
+        print_timings(timings)
         if "footprint" in wanted:
             footprint()
 

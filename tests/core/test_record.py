@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kwikbandit.core.arrays import Ints, Singles
-from kwikbandit.core.lanes import LANE, add_scaled, as_words, combine_rows, dot
+from kwikbandit.core.lanes import LANE, add_rows, add_scaled, as_words, combine_rows, correct_rows, dot
 from kwikbandit.core.record import Record
 
 
@@ -87,3 +87,21 @@ def test_lanes_equal_numpy(height, lanes, seed):
     assert product == pytest.approx(before[:-5] @ expected, abs=1e-3)
     assert vector == pytest.approx(before + 2 * np.append(expected, [0] * 5), abs=1e-4)
     assert word == seed
+
+
+@numba.njit
+def use_rows(matrix, total, weights, picks, means, vector):
+    add_rows(total, weights, matrix, picks)
+    correct_rows(matrix, means, vector, np.float32(-0.5), np.float32(3))
+
+
+@given(st.lists(st.integers(0, LANE - 1)), st.integers(1, 15), st.integers(0, 2**32))
+def test_picked_and_corrected_rows_equal_numpy(picks, lanes, seed):
+    rng, picks = np.random.default_rng(seed), np.array(picks, np.int64)
+    shapes = (LANE, lanes * LANE), lanes * LANE, len(picks) + 2, LANE, lanes * LANE
+    matrix, total, weights, means, vector = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    gains = matrix @ vector
+    expected = total + weights[:-2] @ matrix[picks], means + 3 * gains, matrix - 0.5 * np.outer(gains, vector)
+    use_rows(matrix, total, weights, picks, means, vector)
+    for found, wanted in zip((total, means, matrix), expected, strict=True):
+        assert found == pytest.approx(wanted, abs=1e-3)

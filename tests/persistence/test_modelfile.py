@@ -85,10 +85,11 @@ def test_the_checksum_reaches_every_part_of_a_large_model(trained):
         data[place] ^= 1
 
 
-def test_a_later_version_asks_for_an_upgrade(small):
+@pytest.mark.parametrize(("version", "remedy"), [(b"\x63", "upgrade"), (b"\x01", "train again")])
+def test_another_version_is_refused_with_its_remedy(small, version, remedy):
     data = small.to_bytes()
-    with pytest.raises(kb.ModelFileError, match="upgrade"):
-        kb.Bandit.from_bytes(resealed(MARK + b"\x63" + data[len(MARK) + 1 :]))
+    with pytest.raises(kb.ModelFileError, match=remedy):
+        kb.Bandit.from_bytes(resealed(MARK + version + data[len(MARK) + 1 :]))
 
 
 def test_loading_runs_no_code(small):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import kwikbandit as kb
+from kwikbandit.catalogue.offer import make_offer
+from kwikbandit.features.reading import read_context
 from kwikbandit.models import storage
 
 
@@ -243,3 +245,37 @@ def test_a_late_newcomer_is_adopted(policy, rng):
     play(bandit, 6000, lambda: None, lambda c, a: rng.normal(means[a], 0.3))
     bandit.add_actions([3])
     assert play(bandit, 3000, lambda: None, lambda c, a: rng.normal(means[a], 0.3))[-500:].mean() > 7.5
+
+
+@pytest.mark.parametrize("among", [None, [5, 3, 4], [0, 299], {"guest": None, 1: None}])
+def test_the_quick_survey_of_sparse_weights_equals_assessing_each_action(among, rng):
+    def context_of():
+        return {"tags": [f"t{tag}" for tag in rng.integers(3000, size=40)]}
+
+    bandit = kb.Bandit(range(300), policy="epsilon-greedy", reward="real", seed=0)
+    play(bandit, 600, context_of, lambda c, a: rng.normal())
+    offer = make_offer(bandit.setup.catalogue, among, None)
+    # So many tags make some of the actions' runs of weights wrap around the table's end.
+    context = read_context({"tags": [f"t{tag}" for tag in range(3000)]})
+    exact = bandit.policy.predict(context, offer).estimates
+    assert bandit.policy.guesses(context, offer) == pytest.approx(exact, abs=1e-3)
+    assert np.ptp(exact) > 0.01
+
+
+def test_every_one_of_many_sure_answers_is_found(rng):
+    centres, bandit = rng.normal(size=(20, 8)), kb.Bandit(range(20), seed=0)
+
+    def nearest(x):
+        return np.linalg.norm(centres - x, axis=1).argmin()
+
+    rewards = play(
+        bandit, 2000, lambda: rng.normal(rng.choice(centres), 0.2), lambda x, a: a == nearest(x), 1
+    )
+    assert rewards[-500:].mean() > 0.98
+
+
+@pytest.mark.parametrize(("taste", "low", "high"), [(0, 0.6, 1), (1, 0, 0.3)])
+def test_concentration_tells_one_favourite_from_many(taste, low, high, rng):
+    bandit = kb.Bandit({size: {"size": size} | {"kind": str(size)} for size in range(10)}, seed=0)
+    play(bandit, 3000, lambda: {"foot": str(rng.integers(10))}, lambda c, a: a == taste * int(c["foot"]))
+    assert low < bandit.policy.model.belief.concentration <= high

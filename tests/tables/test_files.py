@@ -109,6 +109,7 @@ def test_a_stray_word_does_not_turn_json_numbers_into_categories(write):
         ("a;b\n900;x\n8.000;y\n", "t.csv", "'8.000'.*decimals or thousands"),
         ("a,a\n1,2\n", "t.csv", "2 columns named 'a'"),
         ("a,b\n", "t.csv", "no rows"),
+        ("^a$,b\n1,2\n", "t.csv", "takes for a pattern"),
         ("", "t.csv", "empty"),
         (CLEAN.encode("cp1252"), "t.csv", "not UTF-8"),
         ('{"a": 1}\n\n{"a": \n', "t.jsonl", "line 3: it is not valid JSON"),

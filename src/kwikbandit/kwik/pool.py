@@ -120,7 +120,7 @@ class LinearPool(Pool):
             self._bank.store(row, learner)
 
     def pick(self, context: Context, rows: Ints, answers: Floats = NO_ANSWERS) -> tuple[int, float]:
-        bank, x = self._bank, context[0]
+        bank, x = self._bank, context.value
         if type(x) is not np.ndarray or len(x) != self.columns.array_length:
             x = self.columns.with_gaps(context)
         picked = bank.survey(bank.table, bank.work, x, rows, answers)

@@ -63,8 +63,7 @@ class Embedding(Stateful):
 
     def update(self, rows: Ints) -> None:
         """Follow a change to those of these rows that are already embedded."""
-        rows = rows[rows < self.done]
-        if self.traits.size > 1 and len(rows):
+        if self.traits.size > 1 and len(rows := rows[rows < self.done]):
             if len(active := rows[self.catalogue.active[rows]]):
                 self._embed(active)
             if self.index is not None:

@@ -10,7 +10,7 @@ from kwikbandit.models.scoring import GAP_AS_NOISE, unexplained
 
 _MISFIT_MARGIN = 2.0
 """Grid cells see only part of an error, and errors are not Gaussian."""
-_UNAUDITED, _UNAUDITED_LINEAR = 4.0, 20.0
+_UNAUDITED, _UNAUDITED_LINEAR = 4.0, 26.0
 """Allows for an error that the audit has had too few plays to see, as this many more weights."""
 
 

@@ -85,7 +85,8 @@ class RewardModel(Stateful):
 
     def actions_changed(self, rows: Ints) -> None:
         catalogue = self.setup.catalogue
-        self.belief.actions = with_room(self.belief.actions, len(catalogue.ids) + 1)
+        if len(self.belief.actions) <= len(catalogue.ids):
+            self.belief.actions = with_room(self.belief.actions, len(catalogue.ids) + 1)
         featured = min(len(catalogue.mapped) + sum(map(len, catalogue.tables.values())), len(catalogue.ids))
         if featured > 4 * self.fitted_actions or featured >= LARGE > self.fitted_actions:
             self.fitted_actions, self.coming = featured, None

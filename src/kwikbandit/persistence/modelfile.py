@@ -12,7 +12,7 @@ from kwikbandit.core.errors import Error, InputError, ModelFileError, brief
 from kwikbandit.persistence.graph import GraphDecoder, GraphEncoder
 
 MARK = b"KWIKBNDT"
-VERSION = 1
+VERSION = 2
 _HEAD_SIZE = len(MARK) + 8
 _CHECKSUM_SIZE = 16
 
@@ -46,7 +46,10 @@ def loads(data: bytes, recipe: Any, name: str) -> Any:
     if xxh3_128(memoryview(data)[:-_CHECKSUM_SIZE]).digest() != data[-_CHECKSUM_SIZE:]:
         raise ModelFileError(f"{name} is damaged or cut short: its checksum does not match")
     if (version := int.from_bytes(data[len(MARK) : _HEAD_SIZE], "little")) != VERSION:
-        raise ModelFileError(f"{name} has format version {version}; upgrade kwikbandit to read it")
+        remedy = (
+            "upgrade kwikbandit to read it" if version > VERSION else "no release wrote it, so train again"
+        )
+        raise ModelFileError(f"{name} has format version {version}; {remedy}")
     try:
         arrays = load(data[_HEAD_SIZE:-_CHECKSUM_SIZE])
         document = json.loads(arrays.pop("document").tobytes())

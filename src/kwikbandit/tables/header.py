@@ -8,6 +8,7 @@ from kwikbandit.core.errors import InputError, brief
 
 SEARCHED_ROWS = 50
 _is_number = re.compile(r"[-+]?[\d.,]+").fullmatch
+_is_pattern = re.compile(r"\*|\^.*\$", re.DOTALL).fullmatch
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
@@ -36,4 +37,8 @@ def column_names(header: Sequence[str], source: object) -> list[str]:
     for name, count in Counter(names).most_common(1):
         if count > 1:
             raise InputError(f"{source} has {count} columns named {brief(name)}; give each its own name")
+    for name in filter(_is_pattern, names):
+        raise InputError(
+            f"{source} has a column named {brief(name)}, which Polars takes for a pattern; rename it"
+        )
     return names

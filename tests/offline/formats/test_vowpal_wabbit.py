@@ -5,6 +5,7 @@ import pytest
 import kwikbandit as kb
 from kwikbandit.offline.formats import vw_text
 from kwikbandit.offline.formats.vw_regular import read_regular
+from kwikbandit.offline.rows import read_offered
 
 
 @pytest.fixture
@@ -103,6 +104,15 @@ def test_dsjson(read):
     assert (first.action, reward, first.probability, first.context) == ("latte", 1, 0.8, {"day": "Mon"})
     assert first.features.value == {"j": {"roast": "latte", "size": 2}}
     assert (second.action, other, log.unfinished) == ("mocha", -0.5, 2)
+
+
+def test_candidates_are_read_again_when_they_change(read):
+    multis = ['{"n":"a"}', '{"n":"a"}', '{"n":"b"}', '{"n":"a","n":"b"}', '{"n":"c","n":"b"}', '{"n":"b"}']
+    label = '"_labelIndex":0,"_label_cost":0,"_label_probability":1'
+    log = read("\n".join(f'{{{label},"_multi":[{multi}]}}' for multi in multis))
+    expected = ["a", "a", "b", ["a", "b"], ["c", "b"], "b"]
+    assert [decision.features.value["n"] for decision, _ in lessons(log)] == expected
+    assert [read_offered(text)[0]["n"] for text in log.to_polars()["candidates"]] == expected
 
 
 def test_dropping_is_corrected_for_once(read):

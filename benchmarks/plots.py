@@ -1,0 +1,57 @@
+"""Our figures over the peers', as bars that start from a tie."""
+
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from benchmarks.common import geometric_mean
+
+_BETTER, _WORSE = "#2a6f97", "#c8553d"
+
+
+def _ratio_bars(labels, ratios, colours, *, ticks, goal, title):
+    figure = Figure(figsize=(9, 1.1 + 0.17 * len(labels)), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(range(len(labels)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.{2 if ratio < 10 else 3}g}" for ratio in ratios], padding=2, fontsize=8)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.set_yticks(range(len(labels)), labels, fontsize=8)
+    axes.set(xlim=(min(*ratios, 1) / 1.5, max(*ratios, 1) * 1.5), ylim=(len(labels), -1))
+    axes.minorticks_off()
+    axes.axvline(1, color="black", lw=0.8)
+    axes.axvline(goal, color="grey", lw=0.8, ls="--", zorder=0)
+    axes.set_title(title, loc="left", fontsize="medium")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def plot_timings(timings):
+    timings = sorted(timings, key=lambda each: each.speed_up)
+    return _ratio_bars(
+        [f"{each.job} ({each.interface})" for each in timings],
+        [each.speed_up for each in timings],
+        [_BETTER if each.speed_up >= 1 else _WORSE for each in timings],
+        ticks=[0.1, 0.3, 1, 2, 5, 10, 30, 100, 300],
+        goal=2,
+        title="Times as fast as the fastest peer",
+    )
+
+
+def plot_losses(losses):
+    losses = sorted(losses, key=lambda each: each.theirs / each.ours)
+    colours = {group: f"C{place}" for place, group in enumerate(sorted({each.group for each in losses}))}
+    figure = _ratio_bars(
+        [each.world for each in losses],
+        [each.ours / each.theirs for each in losses],
+        [colours[each.group] for each in losses],
+        ticks=[0.1, 0.2, 0.3, 0.5, 0.7, 1],
+        goal=0.5,
+        title="The default's loss over that of Vowpal Wabbit's best setting; lower is better",
+    )
+    means = {
+        group: geometric_mean(each.ours / each.theirs for each in losses if each.group == group)
+        for group in colours
+    }
+    handles = [Patch(color=colours[group], label=f"{group}: {mean:.2f}") for group, mean in means.items()]
+    figure.axes[0].legend(handles=handles, loc="upper left", frameon=False, title="Geometric mean")
+    return figure
