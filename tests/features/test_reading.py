@@ -21,9 +21,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import kwikbandit as kb
-from kwikbandit.core.context import BAG, MAX_FEATURES
+from kwikbandit.core.context import BAG, MAX_FEATURES, MAX_TEXT
 from kwikbandit.features.keys import ROOT, field_key, token_key, vector_keys
-from kwikbandit.features.reading import MAX_TEXT, read_context
+from kwikbandit.features.reading import read_context
 from kwikbandit.features.tables import read_contexts
 
 

@@ -118,7 +118,7 @@ def test_a_stray_word_does_not_turn_json_numbers_into_categories(write):
         ("words", "t.parquet", "cannot be read as Parquet"),
         ("words", "t.xlsx", "cannot be read as a spreadsheet"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_files_are_refused_with_the_cause(write, content, name, message):
     with pytest.raises(kb.InputError, match=message):

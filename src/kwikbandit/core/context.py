@@ -22,6 +22,7 @@ class Text:
 BAG = 1
 MAX_DEPTH = 16
 MAX_FEATURES = 200_000
+MAX_TEXT = 2_000_000
 
 
 @dataclass(slots=True)

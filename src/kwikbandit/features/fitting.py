@@ -137,7 +137,7 @@ def _discriminating(points: Singles, groups: Ints, power: float) -> Singles:
     within = (residuals.T @ residuals + _GROUP_PRIOR * total) / (len(members) - len(sizes) + _GROUP_PRIOR)
     variances, directions = _eigen(within)
     floor = variances.mean() * (1 + points.shape[1] / len(points))
-    shrunk: Singles = directions / (variances + np.float32(floor)) ** np.float32(power)
+    shrunk: Singles = (directions / (variances + floor) ** power).astype(np.float32)
     return shrunk @ _eigen(shrunk.T @ total @ shrunk)[1]
 
 

@@ -9,19 +9,21 @@ import numpy as np
 from kwikbandit.core import objects as py
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.context import BAG, MAX_DEPTH, MAX_FEATURES
-from kwikbandit.core.jit import ZERO, hot_kernel, hot_step
+from kwikbandit.core.jit import ZERO, compiled_for, hot_kernel, hot_step
 from kwikbandit.core.lanes import copy_words
 from kwikbandit.core.record import Record
 from kwikbandit.features.keys import FIELD, ROOT, absorb, code_point, finish, place_key, string_key
-
-SPELLING, STAND_IN, VECTOR, WORDS = range(4)
-"""What `simplify` may give for a value that the kernel does not know, as `(way, simpler, copy)`.
-
-A plain value that replaces it; one that is packed while `copy` is kept; the bytes of float64 numbers;
-or a string whose words are parted by ASCII characters other than letters, digits and underscores.
-"""
-INFINITE, TOO_DEEP, TOO_MANY = range(3)
-"""Why the kernel may call `refuse`."""
+from kwikbandit.features.rarities import (
+    INFINITE,
+    SPELLING,
+    TOO_DEEP,
+    TOO_MANY,
+    VECTOR,
+    WORDS,
+    refuse,
+    simplify,
+    spell_name,
+)
 
 _TYPES = (float, str, int, bool, type(None), dict, list, np.float64, np.float32, np.int64)
 _FLOAT, _STR, _INT, _BOOL, _NONE, _DICT, _LIST, _FLOAT64, _FLOAT32, _INT64, _OTHER = range(len(_TYPES) + 1)
@@ -37,7 +39,7 @@ class Packer(Record):
     spell_name: int
     refuse: int
     trail: int
-    """The addresses of the three functions, and of the list, that the kernel is given."""
+    """The addresses of the three functions of `rarities`, and of the list for the path to a bad value."""
     keys: Annotated[Words, "features"]
     numbers: Annotated[Floats, "features"]
     tokens: Annotated[Words, "features"]
@@ -49,10 +51,11 @@ class Packer(Record):
     token_count: int
     bag_count: int
 
-    def __init__(self, *functions: Callable[[Any], Any], trail: list[Any]) -> None:
-        """A walk that fails leaves the path to the bad value in `trail`, innermost step first."""
+    def __init__(self, trail: list[Any]) -> None:
         self.types = np.array([*map(id, _TYPES)])
-        self.simplify, self.spell_name, self.refuse, self.trail = map(id, (*functions, trail))
+        self.simplify, self.spell_name, self.refuse, self.trail = map(
+            id, (simplify, spell_name, refuse, trail)
+        )
         self.keys, self.tokens = (np.empty(MAX_FEATURES, np.uint64) for _ in range(2))
         self.numbers, self.bag = np.empty(MAX_FEATURES), np.empty(_BAG_ROOM, np.uint64)
         self.seen = np.empty(2 << _BAG_ROOM.bit_length(), np.uint64)
@@ -257,7 +260,7 @@ def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth:
 
 
 @hot_kernel
-def pack(packer: Packer, context: Any) -> Any:
+def _pack(packer: Packer, context: Any) -> Any:
     """The two parts of a `Context`."""
     packer.number_count = packer.token_count = packer.bag_count = 0
     copy = _visit(packer, py.address_of(context), np.uint64(ROOT), np.uint64(ROOT), ZERO + 1)
@@ -283,3 +286,9 @@ def pack(packer: Packer, context: Any) -> Any:
         py.release(copy)
         py.release(packed)
     return py.hand_over(pair)
+
+
+def new_walk() -> tuple[Callable[[Packer, Any], Any], Packer, list[Any]]:
+    """The kernel, its room, and the list in which a failure leaves its path, innermost step first."""
+    trail: list[Any] = []
+    return compiled_for(_pack, Packer._numba_type_, py.OBJECT), Packer(trail), trail

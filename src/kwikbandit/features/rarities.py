@@ -1,0 +1,112 @@
+"""What the packing kernel asks of Python: values that are not plain data, and refusals."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from kwikbandit.core.context import MAX_DEPTH, MAX_FEATURES, MAX_TEXT, Text
+from kwikbandit.core.errors import brief
+
+SPELLING, STAND_IN, VECTOR, WORDS = range(4)
+"""What `simplify` may give for a value that the kernel does not know, as `(way, simpler, copy)`.
+
+A plain value that replaces it; one that is packed while `copy` is kept; the bytes of float64 numbers;
+or a string whose words are parted by ASCII characters other than letters, digits and underscores.
+"""
+INFINITE, TOO_DEEP, TOO_MANY = range(3)
+"""Why the kernel may call `refuse`."""
+
+# Chinese and Japanese are written without spaces, so each character counts as a word.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_find_words = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+").findall
+_REASONS = {
+    INFINITE: "is infinite; give a finite number, or None if it is missing",
+    TOO_DEEP: f"is nested deeper than the limit of {MAX_DEPTH} levels",
+    TOO_MANY: f"passes the limit of {MAX_FEATURES:,} numbers and tokens",
+}
+
+
+class RefusalError(Exception):
+    """What is wrong with a value, to be said after its name."""
+
+
+def refuse(why: int) -> NoReturn:
+    raise RefusalError(_REASONS[why])
+
+
+def spell_name(name: Any) -> str:
+    if not isinstance(name, str | int | np.integer):
+        raise RefusalError(f"has the field name {brief(name)}; names must be strings")
+    return str.__str__(name if isinstance(name, str) else str(name))
+
+
+def simplify(value: Any) -> tuple[int, Any, Any]:
+    """A value that is not plain data, in the terms of `SPELLING`."""
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
+        if len(value) > MAX_FEATURES:
+            refuse(TOO_MANY)
+        copy = np.array(value, np.float64)
+        return VECTOR, copy.tobytes(), copy
+    if isinstance(value, Text):
+        if len(value.text) > MAX_TEXT:
+            raise RefusalError(f"is longer than the limit of {MAX_TEXT:,} characters")
+        text = str.casefold(value.text)
+        return WORDS, text if text.isascii() else " ".join(_find_words(text)), value
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return SPELLING, None, None
+    if isinstance(value, dt.date | dt.time):
+        return STAND_IN, _moment(value), value
+    if isinstance(value, dt.timedelta):
+        return STAND_IN, value.total_seconds(), value
+    return SPELLING, _plainer(value), None
+
+
+def _plainer(value: Any) -> Any:
+    match value:
+        case Mapping() | list() | tuple() | set() | frozenset() if len(value) > MAX_FEATURES:
+            refuse(TOO_MANY)
+        case Mapping():
+            return dict(value.items())
+        case list() | tuple():
+            return list(value)
+        case set() | frozenset():
+            return sorted(value, key=repr)
+        case np.ndarray() if value.ndim > 1:
+            raise RefusalError(f"has shape {value.shape}; a vector must have one dimension")
+        case np.ndarray() if value.ndim or value.dtype != object:
+            return np.asarray(value).tolist()
+        case np.datetime64() | np.timedelta64():
+            return value.astype(f"{value.dtype.kind}8[us]").item()
+        case np.generic() if value.dtype.kind in "biuU":
+            return value.item()
+        case str():
+            return str.__str__(value)
+        case Real() | Decimal():
+            try:
+                return float(value)
+            except (OverflowError, ValueError):
+                refuse(INFINITE)
+        case _ if hasattr(value, "to_numpy"):
+            return np.asarray(value.to_numpy())
+    raise RefusalError(
+        f"is a {type(value).__name__}; give a number, string, boolean, date, Text, list, mapping or None"
+    )
+
+
+def _moment(value: dt.date | dt.time) -> dict[str, Any]:
+    """A date is its day number, weekday and season; a time is a point on the clock's circle."""
+    fields: dict[str, Any] = {}
+    if isinstance(value, dt.date):
+        day = value.toordinal()
+        angle = math.tau * day / 365.2425
+        fields = {"day": day, "weekday": str(day % 7), "season": [math.sin(angle), math.cos(angle)]}
+    if isinstance(value, dt.datetime | dt.time):
+        angle = math.tau * (value.hour + value.minute / 60) / 24
+        fields["clock"] = [math.sin(angle), math.cos(angle)]
+    return fields
