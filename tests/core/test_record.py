@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kwikbandit.core.arrays import Ints, Singles
-from kwikbandit.core.lanes import LANE, add_rows, add_scaled, as_words, combine_rows, correct_rows, dot
+from kwikbandit.core.lanes import LANE, add_rows, add_scaled, combine_rows, correct_rows, dot
+from kwikbandit.core.memory import as_words
 from kwikbandit.core.record import Record
 
 

@@ -88,7 +88,7 @@ def test_changes_take_effect_at_once(bandit):
     best = favourite()
     bandit.remove_actions([best])
     assert best not in bandit.probabilities(CONTEXT)
-    assert VECTORS[favourite(), 0] > np.quantile(VECTORS[:, 0], 0.99)
+    assert VECTORS[favourite(), 0] > np.quantile(VECTORS[:, 0], 0.995)
     bandit.add_actions(table(np.array([[6.0, 0, 0, 0], *np.zeros((3000, 4))]), first=SIZE))
     assert favourite() == SIZE
     bandit.add_actions(table(np.array([[12.0, 0, 0, 0]]), first=5))

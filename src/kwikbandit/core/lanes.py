@@ -12,8 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kwikbandit.core.arrays import Words
-from kwikbandit.core.jit import hot_step
+from kwikbandit.core.jit import watch
+
+watch(__name__)
 
 LANE = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANE)
@@ -199,30 +200,6 @@ def _correct_rows(_: Any, matrix: Any, target: Any, vector: Any, shrink: Any, st
     return (types.void(matrix, target, vector, types.float32, types.float32), generate) if fits else None
 
 
-def _as_words(_: Any, packed: Any) -> Any:
-    """A `bytes` object seen as 64-bit words, which must only be read."""
-    kind = types.Array(types.uint64, 1, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = context.make_array(packed)(context, builder, arguments[0])
-        words, size = context.make_array(kind)(context, builder), source.nitems.type(8)
-        data, shape = builder.bitcast(source.data, words.data.type), [builder.udiv(source.nitems, size)]
-        context.populate_array(words, data=data, shape=shape, strides=[size], itemsize=size, meminfo=None)
-        return words._getvalue()
-
-    return (kind(packed), generate) if isinstance(packed, types.Bytes) else None
-
-
-@hot_step
-def copy_words(target: Words, start: int, source: Words) -> int:
-    """Copy `source` to this place, and return its end. Assigning to a slice would need memory."""
-    part = target[start : start + len(source)]
-    for place in range(len(source)):
-        part[place] = source[place]
-    return start + len(source)
-
-
-as_words = intrinsic(_as_words)
 combine_rows = intrinsic(_combine_rows)
 add_rows = intrinsic(_add_rows)
 correct_rows = intrinsic(_correct_rows)

@@ -113,22 +113,8 @@ def _characters(_: Any, text: Any) -> Any:
     return result(_ADDRESS), generate
 
 
-def _memory(_: Any, address: Any, length: Any, dtype: Any) -> Any:
-    """The array of this length and dtype that starts at an address."""
-    kind = types.Array(dtype.dtype, 1, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        array, size = context.make_array(kind)(context, builder), _WORD(kind.dtype.bitwidth // 8)
-        data, shape = builder.inttoptr(given[0], array.data.type), [given[1]]
-        context.populate_array(array, data=data, shape=shape, strides=[size], itemsize=size, meminfo=None)
-        return array._getvalue()
-
-    return kind(_ADDRESS, types.int64, dtype), generate
-
-
 address_of = intrinsic(_address_of)
 hand_over = intrinsic(_hand_over)
 type_of = intrinsic(_type_of)
 next_item = intrinsic(_next_item)
 characters = intrinsic(_characters)
-memory = intrinsic(_memory)

@@ -23,6 +23,7 @@ from xxhash import xxh3_64_hexdigest
 
 from kwikbandit.core.arrays import Singles
 from kwikbandit.core.jit import watch
+from kwikbandit.core.memory import array_at
 from kwikbandit.core.stateful import Stateful
 
 watch(__name__)
@@ -161,14 +162,10 @@ def _load_field(context: Any, builder: Any, record_type: _RecordType, record: An
     kind, word = record_type.fields[name]
     if not isinstance(kind, types.Array):
         return builder.load(_word(builder, record, word, context.get_value_type(kind)))
-    array, integer = context.make_array(kind)(context, builder), ir.IntType(64)
-    shape = [builder.load(_word(builder, record, word + 1 + axis, integer)) for axis in range(kind.ndim)]
-    strides = [integer(kind.dtype.bitwidth // 8)]
-    for length in reversed(shape[1:]):
-        strides.insert(0, builder.mul(strides[0], length))
-    data = builder.load(_word(builder, record, word, array.data.type))
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
+    shape = [
+        builder.load(_word(builder, record, word + 1 + axis, ir.IntType(64))) for axis in range(kind.ndim)
+    ]
+    return array_at(context, builder, kind, builder.load(_word(builder, record, word, record.type)), shape)
 
 
 def _store_field(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:

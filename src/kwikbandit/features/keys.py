@@ -8,7 +8,8 @@ from numba import types
 
 from kwikbandit.core.arrays import Words
 from kwikbandit.core.jit import compiled_for, hot_kernel, hot_step
-from kwikbandit.core.objects import OBJECT, address_of, characters, memory
+from kwikbandit.core.memory import view
+from kwikbandit.core.objects import OBJECT, address_of, characters
 
 ROOT = 0
 FIELD = np.uint64(0xD6E8FEB86659FD93)
@@ -34,10 +35,10 @@ def finish(state: np.uint64) -> np.uint64:
 def code_point(data: int, place: int, width: int) -> np.uint64:
     """A character of a string, from what `characters` gave."""
     if width == 1:
-        return np.uint64(memory(data, place + 1, np.uint8)[place])
+        return np.uint64(view(data, place + 1, np.uint8)[place])
     if width == 2:
-        return np.uint64(memory(data, place + 1, np.uint16)[place])
-    return np.uint64(memory(data, place + 1, np.uint32)[place])
+        return np.uint64(view(data, place + 1, np.uint16)[place])
+    return np.uint64(view(data, place + 1, np.uint32)[place])
 
 
 @hot_step

@@ -10,7 +10,7 @@ from kwikbandit.core import objects as py
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.context import BAG, MAX_DEPTH, MAX_FEATURES
 from kwikbandit.core.jit import ZERO, compiled_for, hot_kernel, hot_step
-from kwikbandit.core.lanes import copy_words
+from kwikbandit.core.memory import copy_words, view
 from kwikbandit.core.record import Record
 from kwikbandit.features.keys import FIELD, ROOT, absorb, code_point, finish, place_key, string_key
 from kwikbandit.features.rarities import (
@@ -135,7 +135,7 @@ def _add_words(packer: Packer, field: np.uint64, text: int) -> bool:
 
 @hot_step
 def _add_vector(packer: Packer, field: np.uint64, packed: int) -> bool:
-    numbers = py.memory(py.bytes_data(packed), py.bytes_size(packed) // 8, np.float64)
+    numbers = view(py.bytes_data(packed), py.bytes_size(packed) // 8, np.float64)
     if not _has_room(packer, len(numbers)):
         return False
     keys, values, infinite = packer.keys[packer.number_count :], packer.numbers[packer.number_count :], False
@@ -270,7 +270,7 @@ def _pack(packer: Packer, context: Any) -> Any:
         size = 1 + 2 * numbers + tokens + bag + (bag > 0)
         packed = py.new_bytes(0, 8 * size)
         if packed:
-            words = py.memory(py.bytes_data(packed), size, np.uint64)
+            words = view(py.bytes_data(packed), size, np.uint64)
             words[0] = numbers
             end = copy_words(words, ZERO + 1, packer.keys[:numbers])
             end = copy_words(words, end, packer.numbers.view(np.uint64)[:numbers])

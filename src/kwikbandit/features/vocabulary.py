@@ -8,7 +8,8 @@ import numpy as np
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.context import BAG
 from kwikbandit.core.jit import hot_kernel
-from kwikbandit.core.lanes import LANE, copy_words
+from kwikbandit.core.lanes import LANE
+from kwikbandit.core.memory import copy_words
 from kwikbandit.features.basis import ABSENT, Basis, constant_basis
 
 MAX_NUMBERS = 4096

@@ -6,7 +6,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Floats, Ints, Words, with_room
 from kwikbandit.core.jit import hot_step
-from kwikbandit.core.lanes import copy_words
+from kwikbandit.core.memory import copy_words
 from kwikbandit.core.record import Record
 from kwikbandit.features.vocabulary import Sample, gather_rows
 

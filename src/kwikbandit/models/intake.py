@@ -2,7 +2,7 @@
 
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.jit import hot_kernel, hot_step
-from kwikbandit.core.lanes import as_words
+from kwikbandit.core.memory import as_words
 from kwikbandit.core.record import Record
 from kwikbandit.models.belief import Belief
 from kwikbandit.models.history import SURPRISE, History, remember

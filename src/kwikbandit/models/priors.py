@@ -22,7 +22,7 @@ FLAT, SHARP, _LEAST, _MOST = np.array(
         (0.01, 0.05, 1e-3, 16),  # the trend
         (0.3, 0.5, 0.1, 4),  # the shared intercept
         (0.1, 0.1, 0.003, 4),  # shared effects of the context
-        (0.6, 1, 0.3, 16),  # the context crossed with action features
+        (2, 4, 0.5, 32),  # the context crossed with action features
         (0.15, 0.5, 0.1, 16),  # action features alone
         (0.3, 0.3, 1e-3, 4),  # shared sparse weights
     ],

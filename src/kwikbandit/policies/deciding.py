@@ -4,7 +4,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Floats, Ints, Words
 from kwikbandit.core.jit import hot_kernel, hot_step
-from kwikbandit.core.lanes import as_words
+from kwikbandit.core.memory import as_words
 from kwikbandit.exploration.sampling import sample_favourite_first
 from kwikbandit.models.belief import LEARNED_SHARE, Belief
 from kwikbandit.models.intervals import describe, expected_reward
