@@ -21,7 +21,7 @@ from numba.extending import (
 )
 from xxhash import xxh3_64_hexdigest
 
-from kwikbandit.core.arrays import Singles
+from kwikbandit.core.arrays import Floats, Ints, Singles, Words
 from kwikbandit.core.jit import watch
 from kwikbandit.core.memory import array_at
 from kwikbandit.core.stateful import Stateful
@@ -29,6 +29,7 @@ from kwikbandit.core.stateful import Stateful
 watch(__name__)
 
 _ALIGNMENT = 64
+_DTYPES: dict[Any, Any] = {Floats: np.float64, Singles: np.float32, Ints: np.int64, Words: np.uint64}
 _SCALARS = {int: types.int64, float: types.float64}
 
 
@@ -73,7 +74,7 @@ class Record(Stateful):
         for name, hint in cls.__annotations__.items():
             if hasattr(hint, "__metadata__"):
                 array, *axes = get_args(hint)
-                dtype = get_args(get_args(array)[1])[0]
+                dtype = _DTYPES[array]
                 cls._axes[name] = dtype, tuple(axes)
                 fields[name] = types.Array(numba.from_dtype(np.dtype(dtype)), len(axes), "C"), word
                 word += len(axes)
