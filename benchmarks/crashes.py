@@ -17,7 +17,7 @@ import polars as pl
 import kwikbandit as kb
 from benchmarks.common import arguments, print_table
 from benchmarks.servers import Postgres, Server, kwikbandit_server, postgres_programs
-from benchmarks.service import ACTIONS, CONTEXTS
+from benchmarks.workloads import ACTIONS, CONTEXTS
 
 PATH = "/v1/bandits/shop"
 WINDOW = 0.5

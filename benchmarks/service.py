@@ -16,12 +16,7 @@ import kwikbandit as kb
 from benchmarks.by_hand import StoredVowpalWabbit
 from benchmarks.common import Timing, arguments, print_table, print_timings, record
 from benchmarks.servers import KEY, Postgres, Server, kwikbandit_server, postgres_programs
-
-ACTIONS = [f"item{number}" for number in range(10)]
-CONTEXTS = [
-    {f"f{place}": value for place, value in enumerate(row)}
-    for row in np.random.default_rng(0).normal(size=(2000, 20)).round(4).tolist()
-]
+from benchmarks.workloads import ACTIONS, CONTEXTS
 
 # Sends a reward for the given share of decisions, as soon as each is answered.
 SCRIPT = """

@@ -9,6 +9,12 @@ import polars as pl
 from kwikbandit import Text
 
 _REQUESTS = 500
+ACTIONS = [f"item{number}" for number in range(10)]
+CONTEXTS = [
+    {f"f{place}": value for place, value in enumerate(row)}
+    for row in np.random.default_rng(0).normal(size=(2000, 20)).round(4).tolist()
+]
+"""What the servers are sent."""
 
 
 def _numbers(rng, count):

@@ -95,7 +95,7 @@ class OraclePolicy(ExpertPolicy):
             return super()._masses(cues)
         # A fitted model takes about as long for a batch as for one context.
         picks = self.experts.picks(self.members, np.array(cues))
-        return [np.bincount(row, self.shares, self.experts.action_count) for row in picks]  # type: ignore[misc]
+        return [np.bincount(row, self.shares, self.experts.action_count) for row in picks]  # type: ignore[misc, unused-ignore]
 
     def _generator(self) -> np.random.Generator:
         """Randomness that stays the same until the next reward, so that probabilities are exact."""

@@ -9,7 +9,7 @@ from kwikbandit.core.jit import kernel
 @kernel
 def floored(mass: Floats, floor: float) -> Floats:
     """`mass` scaled to sum to 1 and mixed with uniform play, so that no chance is below `floor`."""
-    return mass * ((1 - len(mass) * floor) / mass.sum()) + floor  # type: ignore[no-any-return]
+    return mass * ((1 - len(mass) * floor) / mass.sum()) + floor  # type: ignore[no-any-return, unused-ignore]
 
 
 @kernel
@@ -23,11 +23,11 @@ def clipped(mass: Floats, threshold: float) -> Floats:
     for action in range(len(kept)):
         if kept[action] < least:
             kept[action] = 0
-    return kept / kept.sum()  # type: ignore[no-any-return]
+    return kept / kept.sum()  # type: ignore[no-any-return, unused-ignore]
 
 
 def water_filled(levels: Floats) -> Floats:
     """max(levels + c, 0), with the c that makes it sum to 1."""
     levels = levels - levels.max()
     shifts = (1 - np.sort(levels)[::-1].cumsum()) / np.arange(1, len(levels) + 1)
-    return np.maximum(levels + shifts.min(), 0)  # type: ignore[no-any-return]
+    return np.maximum(levels + shifts.min(), 0)  # type: ignore[no-any-return, unused-ignore]

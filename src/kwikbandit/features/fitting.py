@@ -160,7 +160,6 @@ def _add_landmarks(
     basis: Basis, points: Singles, attention: Floats, most: int, most_features: int, rng: np.random.Generator
 ) -> Singles:
     """Place landmarks by a few steps of weighted k-means. Returns the mean of the kernel features."""
-    landmarks: Singles
     order = np.argsort(rng.exponential(size=len(points)) / attention)
     # Equal contexts would waste landmarks, so each counts once.
     marks = (points @ rng.standard_normal(points.shape[1]))[order].round(5)
@@ -181,8 +180,7 @@ def _add_landmarks(
     basis.landmarks = _pad(np.vstack([np.zeros(len(landmarks)), -2 * landmarks.T]), 0, count)
     basis.landmark_norms = _pad(np.sum(landmarks**2, axis=1)[None], 0, count)[0]
     basis.whitening = _pad(_pad(whitening.T, 0, count).T, 0, padded(whitening.shape[1]))
-    mean: Singles = features.mean(axis=0)
-    return mean
+    return np.asarray(features.mean(axis=0), np.float32)
 
 
 def input_relevance(basis: Basis, features: Singles, weights: Singles) -> tuple[Words, Floats]:

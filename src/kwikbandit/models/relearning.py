@@ -86,4 +86,4 @@ def _baseline(belief: Belief, history: History) -> float:
         return float(np.average(outcomes, weights=weights))
     features = locate_all(belief.contexts, *history.contexts(history.latest()[-64:]))[0]
     rate = (weights @ outcomes + 0.5) / (weights.sum() + 1)
-    return NormalDist().inv_cdf(rate) * math.sqrt(1 + np.mean(features**2 @ belief.own.prior))
+    return NormalDist().inv_cdf(float(rate)) * math.sqrt(1 + np.mean(features**2 @ belief.own.prior))

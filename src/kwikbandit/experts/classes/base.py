@@ -89,7 +89,7 @@ class PolicyClass(Stateful, ABC):
 
     def vote(self, members: Sequence[Member], shares: Floats, cue: Cue) -> Floats:
         """The total share of the members behind each action."""
-        return np.bincount(self.picks(members, cue[None])[0], shares, self.action_count)  # type: ignore[return-value]
+        return np.bincount(self.picks(members, cue[None])[0], shares, self.action_count)  # type: ignore[return-value, unused-ignore]
 
     @abstractmethod
     def best(self, cues: Cues, costs: Floats) -> Member:
