@@ -45,7 +45,7 @@ def means(context):
     ("first", "second"),
     [
         (None, {}),
-        *(({"a": missing}, {}) for missing in (None, math.nan, pd.NA, pd.NaT, np.datetime64("NaT"), [])),
+        *(({"a": missing}, {}) for missing in (None, math.nan, pd.NA, pd.NaT, np.datetime64("NaT", "s"), [])),
         ({"a": 1, "b": "x"}, OrderedDict(b="x", a=1)),
         *(({"a": one}, {"a": 1.0}) for one in (1, True, np.True_, np.float32(1), Decimal(1), Fraction(1))),
         ({"a": np.str_("x")}, {"a": "x"}),
@@ -57,6 +57,9 @@ def means(context):
         ({"a": np.datetime64("2024-03-01T12:00")}, {"a": dt.datetime(2024, 3, 1, 12)}),
         ({"a": pd.Timestamp("2024-03-01 12:00")}, {"a": dt.datetime(2024, 3, 1, 12)}),
         ({"a": dt.timedelta(minutes=1)}, {"a": 60}),
+        ({"a": np.ma.masked, "b": np.array(1, object)}, {"b": 1}),
+        ({"a": np.ma.array([1, 2], mask=[0, 1])}, {"a": [1, None]}),
+        ({"a": np.ma.array(["x", "y"], mask=[0, 1])}, {"a": ["x"]}),
     ],
 )
 def test_spellings_of_one_context_agree(first, second):
@@ -110,9 +113,20 @@ def test_limits_are_stated():
         {"a": many[1:], "b": 1},
         dict.fromkeys(many, 1),
         dict.fromkeys(many, "x"),
+        {"a": [[[[[None] * 100] * 100] * 100] * 100] * 100},
+        {"a": ["x" * 1_000_000] * 100_000},
+        {"a": [{"x" * 1_000_000: None}] * 100_000},
+        {"a": [kb.Text("x " * 100_000)] * 100_000},
     ):
         with pytest.raises(kb.InputError, match="limit"):
             read_context(context)
+
+
+@pytest.mark.parametrize("spell", [list, lambda tags: kb.Text(" ".join(tags))])
+def test_the_field_that_passes_the_limit_is_named(spell):
+    tags = [str(tag) for tag in range(MAX_FEATURES - 1)]
+    with pytest.raises(kb.InputError, match=r"^context\['b'\] passes the limit"):
+        read_context({"a": spell(tags), "b": spell(tags[:9]), "c": ["x"]})
 
 
 def test_repeated_words_count_once_towards_the_limit():
@@ -202,11 +216,11 @@ def test_reading_leaks_nothing_whether_it_succeeds_or_fails():
         gc.collect()
         return [sys.getrefcount(each) for each in (number, text, day, good)]
 
-    counts = read_all()
     tracemalloc.start()
     try:
+        counts, before = read_all(), tracemalloc.get_traced_memory()[0]
         assert read_all() == counts
-        assert tracemalloc.get_traced_memory()[0] < 20_000
+        assert tracemalloc.get_traced_memory()[0] - before < 16_000
     finally:
         tracemalloc.stop()
 
@@ -270,3 +284,14 @@ def test_a_matrix_means_what_its_rows_mean_and_is_copied(rng):
     matrix[:] = 0
     assert [meaning(contexts[row]) for row in range(4)] == expected
     assert [means(contexts[row].value) for row in range(4)] == expected
+
+
+def test_masked_entries_of_a_matrix_are_missing():
+    assert meaning(read_contexts(np.ma.array([[1, 2]], mask=[[0, 1]]))[0]) == means([1, None])
+
+
+@pytest.mark.parametrize("name", ["^a$", "*"])
+@pytest.mark.parametrize("value", ["y", True, 1.5, [1.0, 2.0]])
+def test_a_columns_name_is_never_a_pattern(name, value):
+    record = {name: value, "a": 1, "b": "x"}
+    assert meaning(read_contexts(pl.from_arrow(pa.Table.from_pylist([record])))[0]) == means(record)

@@ -33,7 +33,7 @@ KINDS = {
     "tags": lambda rng, bit: {"tags": [f"t{tag}" for tag in rng.integers(2000, size=5)] + ["vip"] * bit},
     "text": lambda rng, bit: {"query": kb.Text(f"cheap {['Shoes', 'HATS!'][bit]} size {rng.integers(50)}")},
     "nested vector": lambda rng, bit: {"user": {"embedding": rng.normal(size=300) + 0.5 * bit}},
-    "weekday": lambda rng, bit: {"at": np.datetime64("2026-01-05") + 7 * rng.integers(50) + 5 * bit},
+    "weekday": lambda rng, bit: {"at": np.datetime64(int(7 * rng.integers(50) + 5 * bit), "D")},
 }
 
 

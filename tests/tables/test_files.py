@@ -154,3 +154,8 @@ def test_a_json_field_can_be_kept_as_text(write):
     with pytest.raises(kb.InputError, match="have the column read as text"):
         read_table(path)
     assert read_table(path, text=["size"])["size"].to_list() == ["9"] * 5 + ["XL"]
+
+
+def test_json_lines_may_have_thousands_of_text_fields(write):
+    record = {f"field number {place}": "x" for place in range(6000)}
+    assert read_table(write(json.dumps(record) + "\n", "t.jsonl")).to_dicts() == [record]

@@ -22,6 +22,8 @@ class Text:
 BAG = 1
 MAX_DEPTH = 16
 MAX_FEATURES = 200_000
+MAX_VALUES = 2_000_000
+"""This counts None and repeats too, and each eight characters of a string as one more."""
 MAX_TEXT = 2_000_000
 
 

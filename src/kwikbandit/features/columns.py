@@ -9,6 +9,7 @@ from kwikbandit.core.arrays import Words
 from kwikbandit.core.context import MAX_FEATURES, Contexts
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.features.keys import ROOT, field_key, token_key, vector_keys
+from kwikbandit.features.rarities import as_floats
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,12 +70,13 @@ class _Columns:
             ready = {type(schema[name]) for name in plain} <= {pl.Float64, pl.Float32, pl.Int64}
             self.add_numbers(keys, (numbers if ready else numbers.cast(pl.Float64)).to_numpy(), plain)
         others = sorted(schema.keys() - plain, key=table.get_column_index)
-        return all(self._add_column(table[name], field_key(parent, name)) for name in others)
+        return all(self._add_column(table.get_column(name), field_key(parent, name)) for name in others)
 
     def _add_column(self, column: "pl.Series", key: int) -> bool:
         import polars as pl
 
-        kind = column.dtype
+        # Polars would take a name such as ^a$ for a pattern.
+        name, column, kind = column.name, column.alias(""), column.dtype
         if isinstance(kind, pl.Struct):
             return self.add_table(column.struct.unnest(), key)
         if isinstance(kind, pl.String | pl.Categorical | pl.Enum):
@@ -88,7 +90,7 @@ class _Columns:
             lengths = (column.list.len() if isinstance(kind, pl.List) else column.arr.len()).unique()
             if len(lengths) == 1 and 0 < (size := lengths[0]) <= MAX_FEATURES:
                 block = column.cast(pl.Array(pl.Float64, size)).to_numpy()
-                self.add_numbers(vector_keys(key, size), block, [column.name] * size)
+                self.add_numbers(vector_keys(key, size), block, [name] * size)
                 return True
         return False
 
@@ -97,7 +99,7 @@ def read_matrix(given: Any) -> Contexts:
     """A 2-D array of numbers, with a context in each row."""
     if given.ndim != 2:
         raise InputError(f"contexts has shape {given.shape}; give a 2-D array with one context a row")
-    matrix, columns = np.array(given, np.float64), _Columns()
+    matrix, columns = as_floats(given), _Columns()
     width = min(matrix.shape[1], MAX_FEATURES + 1)
     columns.add_numbers(vector_keys(ROOT, width), matrix, range(width))
     return _RectangularContexts(matrix, len(matrix), columns)

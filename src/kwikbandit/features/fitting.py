@@ -191,7 +191,7 @@ def input_relevance(basis: Basis, features: Singles, weights: Singles) -> tuple[
         landmarks = basis.landmarks[1:].T / np.float32(-2)
         pulls = weights[:, linear_size : basis.size] @ basis.whitening[:, : basis.size - linear_size].T
         pulls *= 2 * similarity(points, landmarks) ** 2
-        slopes = slopes + pulls @ landmarks - pulls.sum(axis=1)[:, None] * points
+        slopes = (slopes + pulls @ landmarks - pulls.sum(axis=1)[:, None] * points).astype(np.float32)
     directions = basis.directions[:, 1:linear_size]
     relevance: Floats = (directions @ (slopes.T @ slopes) * directions).astype(np.float64).sum(axis=1)
     # Tokens are weighted up before this applies, so their slopes must be taken on that scale.

@@ -42,8 +42,9 @@ def code_point(data: int, place: int, width: int) -> np.uint64:
 
 
 @hot_step
-def string_key(parent: np.uint64, text: int) -> np.uint64:
-    data, length, width = characters(text)
+def string_key(parent: np.uint64, text: tuple[int, int, int]) -> np.uint64:
+    """The key of a string, from what `characters` gave."""
+    data, length, width = text
     for place in range(length):
         parent = absorb(parent, code_point(data, place, width))
     return finish(parent)
@@ -57,7 +58,7 @@ def place_key(field: np.uint64, place: int) -> np.uint64:
 
 @hot_kernel
 def _hash(parent: np.uint64, text: Any, place: int) -> np.uint64:
-    return string_key(parent, address_of(text)) if place < 0 else place_key(parent, place)
+    return string_key(parent, characters(address_of(text))) if place < 0 else place_key(parent, place)
 
 
 def _key(parent: int, text: str, place: int = -1) -> int:

@@ -8,8 +8,8 @@ import numpy as np
 
 from kwikbandit.core import objects as py
 from kwikbandit.core.arrays import Floats, Ints, Words
-from kwikbandit.core.context import BAG, MAX_DEPTH, MAX_FEATURES
-from kwikbandit.core.jit import ZERO, compiled_for, hot_kernel, hot_step
+from kwikbandit.core.context import BAG, MAX_DEPTH, MAX_FEATURES, MAX_VALUES
+from kwikbandit.core.jit import ZERO, compiled_for, hot_kernel, hot_step, watch
 from kwikbandit.core.memory import copy_words, view
 from kwikbandit.core.record import Record
 from kwikbandit.features.keys import FIELD, ROOT, absorb, code_point, finish, place_key, string_key
@@ -17,6 +17,7 @@ from kwikbandit.features.rarities import (
     INFINITE,
     SPELLING,
     TOO_DEEP,
+    TOO_LARGE,
     TOO_MANY,
     VECTOR,
     WORDS,
@@ -25,10 +26,11 @@ from kwikbandit.features.rarities import (
     spell_name,
 )
 
+watch(simplify.__module__)
+
 _TYPES = (float, str, int, bool, type(None), dict, list, np.float64, np.float32, np.int64)
 _FLOAT, _STR, _INT, _BOOL, _NONE, _DICT, _LIST, _FLOAT64, _FLOAT32, _INT64, _OTHER = range(len(_TYPES) + 1)
 _IN_WORD = np.array([chr(code).isalnum() or chr(code) == "_" for code in range(128)])
-_BAG_ROOM = 2 * MAX_FEATURES
 
 
 class Packer(Record):
@@ -50,6 +52,8 @@ class Packer(Record):
     number_count: int
     token_count: int
     bag_count: int
+    values_left: int
+    """A small context can hold the same list or string so often that walking it would never end."""
 
     def __init__(self, trail: list[Any]) -> None:
         self.types = np.array([*map(id, _TYPES)])
@@ -57,8 +61,8 @@ class Packer(Record):
             id, (simplify, spell_name, refuse, trail)
         )
         self.keys, self.tokens = (np.empty(MAX_FEATURES, np.uint64) for _ in range(2))
-        self.numbers, self.bag = np.empty(MAX_FEATURES), np.empty(_BAG_ROOM, np.uint64)
-        self.seen = np.empty(2 << _BAG_ROOM.bit_length(), np.uint64)
+        self.numbers, self.bag = np.empty(MAX_FEATURES), np.empty(2 * MAX_FEATURES, np.uint64)
+        self.seen = np.empty(2 << len(self.bag).bit_length(), np.uint64)
         self.scatter = int.from_bytes(os.urandom(8), signed=True) | 1
 
 
@@ -79,7 +83,22 @@ def _note_place(packer: Packer, place: int) -> None:
 
 @hot_step
 def _has_room(packer: Packer, more: int) -> bool:
-    return packer.number_count + packer.token_count + more <= MAX_FEATURES or _refuse(packer, ZERO + TOO_MANY)
+    return packer.number_count + packer.token_count + more <= len(packer.keys) or _refuse(
+        packer, ZERO + TOO_MANY
+    )
+
+
+@hot_step
+def _afford(packer: Packer, values: int) -> bool:
+    packer.values_left -= values
+    return packer.values_left >= 0 or _refuse(packer, ZERO + TOO_LARGE)
+
+
+@hot_step
+def _key_of(packer: Packer, parent: np.uint64, text: int) -> np.uint64:
+    """The key of a string, or 0 if it is refused."""
+    characters = py.characters(text)
+    return string_key(parent, characters) if _afford(packer, characters[1] >> 3) else np.uint64(0)
 
 
 @hot_step
@@ -115,12 +134,21 @@ def _drop_repeats(packer: Packer) -> bool:
 def _add_to_bag(packer: Packer, key: np.uint64) -> bool:
     packer.bag[packer.bag_count] = key
     packer.bag_count += 1
-    return packer.bag_count < _BAG_ROOM or _drop_repeats(packer)
+    return packer.bag_count < len(packer.bag) or _drop_repeats(packer)
+
+
+@hot_step
+def _bag_fits(packer: Packer) -> bool:
+    """Check the limit now, while the error can still name the field that passes it."""
+    fits = packer.number_count + packer.token_count + packer.bag_count <= len(packer.keys)
+    return fits or (_afford(packer, packer.bag_count >> 3) and _drop_repeats(packer))
 
 
 @hot_step
 def _add_words(packer: Packer, field: np.uint64, text: int) -> bool:
     data, length, width = py.characters(text)
+    if not _afford(packer, length >> 3):
+        return False
     state, letters = field, 0
     for place in range(length + 1):
         code = code_point(data, place, width) if place < length else np.uint64(0)
@@ -130,7 +158,7 @@ def _add_words(packer: Packer, field: np.uint64, text: int) -> bool:
             if not _add_to_bag(packer, finish(state)):
                 return False
             state, letters = field, 0
-    return True
+    return _bag_fits(packer)
 
 
 @hot_step
@@ -164,7 +192,9 @@ def _add_scalar(packer: Packer, value: int, kind: int, key: np.uint64, tagged: n
     if kind == _FLOAT:
         return _add_number(packer, key, py.float_value(value))
     if kind == _STR:
-        token = string_key(tagged, value)
+        token = _key_of(packer, tagged, value)
+        if not token:
+            return False
         if tagged != key:
             return _add_to_bag(packer, token)
         if not _has_room(packer, ZERO + 1):
@@ -184,11 +214,19 @@ def _add_scalar(packer: Packer, value: int, kind: int, key: np.uint64, tagged: n
 def _field_key(packer: Packer, parent: np.uint64, name: int) -> np.uint64:
     """0 if the name is refused."""
     if py.type_of(name) == packer.types[_STR]:
-        return string_key(parent + FIELD, name)
+        return _key_of(packer, parent + FIELD, name)
     spelled = py.call(packer.spell_name, name)
-    key = string_key(parent + FIELD, spelled) if spelled else np.uint64(0)
+    key = _key_of(packer, parent + FIELD, spelled) if spelled else np.uint64(0)
     py.release(spelled)
     return key
+
+
+@hot_step
+def _may_enter(packer: Packer, container: int, kind: int, depth: int) -> bool:
+    if depth > MAX_DEPTH:
+        return _refuse(packer, ZERO + TOO_DEEP)
+    size = py.dict_size(container) if kind == _DICT else py.list_size(container)
+    return (size <= len(packer.keys) or _has_room(packer, size)) and _afford(packer, size)
 
 
 @hot_step
@@ -198,8 +236,8 @@ def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth:
     Containers are copied before they are read, so no other code can reach what is borrowed from them.
     """
     kind, copy, done = _kind(packer, value), 0, True
-    if depth > MAX_DEPTH and _DICT <= kind <= _LIST:
-        return int(_refuse(packer, ZERO + TOO_DEEP))
+    if _DICT <= kind <= _LIST and not _may_enter(packer, value, kind, depth):
+        return 0
     if kind <= _NONE:
         py.hold(value)
         copy, done = value, _add_scalar(packer, value, kind, key, tagged)
@@ -221,8 +259,7 @@ def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth:
                 py.list_append(packer.trail, name)
             cursor, name, item = py.next_item(copy, cursor)
     elif kind == _LIST:
-        size = py.list_size(value)
-        copy = py.list_slice(value, 0, size) if size <= MAX_FEATURES or _has_room(packer, size) else 0
+        copy = py.list_slice(value, 0, py.list_size(value))
         for place in range(py.list_size(copy) if copy else 0):
             item, entry = py.list_item(copy, place), place_key(key, place)
             inner = _kind(packer, item)
@@ -234,6 +271,7 @@ def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth:
             if not done:
                 _note_place(packer, place)
                 break
+        done = done and copy != 0 and _bag_fits(packer)
     elif kind < _OTHER:
         copy = py.to_int(value) if kind == _INT64 else py.to_float(value)
         done = copy != 0 and _add_scalar(packer, copy, _kind(packer, copy), key, tagged)
@@ -263,6 +301,7 @@ def _visit(packer: Packer, value: int, key: np.uint64, tagged: np.uint64, depth:
 def _pack(packer: Packer, context: Any) -> Any:
     """The two parts of a `Context`."""
     packer.number_count = packer.token_count = packer.bag_count = 0
+    packer.values_left = MAX_VALUES
     copy = _visit(packer, py.address_of(context), np.uint64(ROOT), np.uint64(ROOT), ZERO + 1)
     packed = pair = 0
     if copy and (packer.bag_count == 0 or _drop_repeats(packer)):

@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kwikbandit.core.context import MAX_DEPTH, MAX_FEATURES, MAX_TEXT, Text
+from kwikbandit.core.arrays import Floats
+from kwikbandit.core.context import MAX_DEPTH, MAX_FEATURES, MAX_TEXT, MAX_VALUES, Text
 from kwikbandit.core.errors import brief
 
 SPELLING, STAND_IN, VECTOR, WORDS = range(4)
@@ -19,7 +20,7 @@ SPELLING, STAND_IN, VECTOR, WORDS = range(4)
 A plain value that replaces it; one that is packed while `copy` is kept; the bytes of float64 numbers;
 or a string whose words are parted by ASCII characters other than letters, digits and underscores.
 """
-INFINITE, TOO_DEEP, TOO_MANY = range(3)
+INFINITE, TOO_DEEP, TOO_MANY, TOO_LARGE = range(4)
 """Why the kernel may call `refuse`."""
 
 # Chinese and Japanese are written without spaces, so each character counts as a word.
@@ -29,6 +30,7 @@ _REASONS = {
     INFINITE: "is infinite; give a finite number, or None if it is missing",
     TOO_DEEP: f"is nested deeper than the limit of {MAX_DEPTH} levels",
     TOO_MANY: f"passes the limit of {MAX_FEATURES:,} numbers and tokens",
+    TOO_LARGE: f"passes the limit of {MAX_VALUES:,} values, with None and repeats",
 }
 
 
@@ -46,12 +48,20 @@ def spell_name(name: Any) -> str:
     return str.__str__(name if isinstance(name, str) else str(name))
 
 
+def as_floats(array: Any) -> Floats:
+    """A copy of an array of numbers, in which masked entries are missing."""
+    copy = np.array(array, np.float64)
+    if hasattr(array, "mask"):
+        copy[np.ma.getmaskarray(array)] = np.nan
+    return copy
+
+
 def simplify(value: Any) -> tuple[int, Any, Any]:
     """A value that is not plain data, in the terms of `SPELLING`."""
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
         if len(value) > MAX_FEATURES:
             refuse(TOO_MANY)
-        copy = np.array(value, np.float64)
+        copy = as_floats(value)
         return VECTOR, copy.tobytes(), copy
     if isinstance(value, Text):
         if len(value.text) > MAX_TEXT:
@@ -79,8 +89,10 @@ def _plainer(value: Any) -> Any:
             return sorted(value, key=repr)
         case np.ndarray() if value.ndim > 1:
             raise RefusalError(f"has shape {value.shape}; a vector must have one dimension")
-        case np.ndarray() if value.ndim or value.dtype != object:
-            return np.asarray(value).tolist()
+        case np.ndarray():
+            # An array of no dimensions may hold itself.
+            if not isinstance(items := value.tolist(), np.ndarray) and not hasattr(items, "to_numpy"):
+                return items
         case np.datetime64() | np.timedelta64():
             return value.astype(f"{value.dtype.kind}8[us]").item()
         case np.generic() if value.dtype.kind in "biuU":

@@ -85,8 +85,10 @@ def _read_clean(block: bytes, exact: Collection[str]) -> pl.DataFrame | None:
 
 def _holds(text: pl.Series, names: Collection[str], start: str) -> bool:
     """Whether a field with one of these names has a value that starts so."""
-    either = "|".join(map(pl.escape_regex, names))
-    return bool(names and text.str.contains(rf'(?i)"(?:{either})"\s*:\s*{start}').item())
+    escaped = list(map(pl.escape_regex, names))
+    # A pattern's size is limited.
+    choices = ("|".join(escaped[first : first + 200]) for first in range(0, len(escaped), 200))
+    return any(text.str.contains(rf'(?i)"(?:{either})"\s*:\s*{start}').item() for either in choices)
 
 
 def _from_lines(

@@ -115,6 +115,11 @@ def test_candidates_are_read_again_when_they_change(read):
     assert [read_offered(text)[0]["n"] for text in log.to_polars()["candidates"]] == expected
 
 
+def test_tags_that_are_equal_but_not_ids_do_not_borrow_the_last_lines_ids(read):
+    log = read([event(c={"_multi": [{"_tag": kind(7)}, {"_tag": kind(8)}]}) for kind in (int, float)])
+    assert [decision.action for decision, _ in lessons(log)] == [8, 1]
+
+
 def test_dropping_is_corrected_for_once(read):
     log = read([event(pdrop=0.75, _label_cost=0), event(pdrop=0.5, _label_probability=0.4), event()])
     assert log.to_polars().select("weight", "probability").rows() == [(4, 0.8), (2, 0.8), (1, 0.8)]

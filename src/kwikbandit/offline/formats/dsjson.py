@@ -36,10 +36,10 @@ class _Candidates:
 
     def read(self, given: list[dict[str, Any]]) -> dict[ActionId, Any]:
         """Ids are the actions' tags if each has its own, and otherwise their places, counted from 0."""
-        if given != self._given:
-            tags = [action.get("_tag") for action in given]
-            named = all(type(tag) in (str, int) for tag in tags) and len(set(tags)) == len(tags)
-            ids: Iterable[Any] = tags if named else range(len(given))
+        tags = [action.get("_tag") for action in given]
+        named = all(type(tag) in (str, int) for tag in tags) and len(set(tags)) == len(tags)
+        ids: list[Any] = tags if named else list(range(len(given)))
+        if given != self._given or ids != list(self._offered):
             self._offered, self._given = dict(zip(ids, map(_features, given), strict=True)), given
             self.as_json.cache_clear()
         return self._offered
