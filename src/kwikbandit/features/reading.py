@@ -20,12 +20,10 @@ def read_context(context: Any, name: str = "context") -> Context:
     if context is None:
         return EMPTY
     try:
-        walk, packer, trail = tools = _idle.pop()
+        tools = _idle.pop()
     except IndexError:
-        # Importing the package must not load Numba.
-        from kwikbandit.features.packing import new_walk
-
-        walk, packer, trail = tools = new_walk()
+        tools = None
+    walk, packer, trail = tools = tools or _new_walk()
     try:
         # Skipping `__init__` saves a tenth of the time.
         checked = _blank(Context)
@@ -42,3 +40,10 @@ def read_context(context: Any, name: str = "context") -> Context:
     if isinstance(checked.value, list) and set(map(type, checked.value)) <= {float, int, bool, type(None)}:
         return read_context(np.array(checked.value, np.float64), name)
     raise InputError(f"{name} must be a mapping, a 1-D array of numbers or None, not {brief(context)}")
+
+
+def _new_walk() -> tuple[Any, Any, list[Any]]:
+    # Importing the package must not load Numba.
+    from kwikbandit.features.packing import new_walk
+
+    return new_walk()
