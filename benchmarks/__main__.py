@@ -1,10 +1,12 @@
 """Run every benchmark that has a peer, rank the timings, and plot them. Run it on an idle machine."""
 
+import compileall
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import kwikbandit
 from benchmarks.common import RESULTS, Loss, Timing, arguments, print_timings, read_results
 from benchmarks.plots import plot_losses, plot_timings
 
@@ -29,6 +31,8 @@ def main():
     for unknown in set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {unknown}")
     options.out.mkdir(parents=True, exist_ok=True)
+    # pip has done this for the peers, but does not for an editable install.
+    compileall.compile_dir(Path(kwikbandit.__file__).parent, quiet=1)
     for part in options.parts or PARTS:
         print(f"## {part}\n", flush=True)
         results = (options.out / f"{part}.jsonl").resolve()

@@ -149,6 +149,16 @@ def test_brackets_in_json_strings_are_not_nesting(write):
     assert read_table(write(line, "table.jsonl"))["say"].to_list() == ['"' + ":[" * 70]
 
 
+@pytest.mark.parametrize(
+    "usual", ['"b": 1', '"b": null', '"b": "10:30"', '"b": "\\u003a"', '"b": "\\":null"', '"b": ["x:y"]']
+)
+@pytest.mark.parametrize("last", ['"a": 1, "late": 2', '"late": 2', '"a": 1.5', '"a": 1, "late": {"x": 2}'])
+def test_what_only_the_last_json_line_has_is_kept(write, usual, last):
+    lines = [f'{{"a": 1, {usual}}}', *['{"a": 1}'] * 300, f"{{{last}}}"]
+    table = read_table(write("\n".join(lines), "t.jsonl"))
+    assert table.equals(pl.DataFrame(list(map(json.loads, lines)), infer_schema_length=None))
+
+
 def test_a_json_field_can_be_kept_as_text(write):
     path = write('{"size": 9}\n' * 5 + '{"size": "XL"}\n', "table.jsonl")
     with pytest.raises(kb.InputError, match="have the column read as text"):

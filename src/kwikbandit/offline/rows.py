@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -23,13 +24,22 @@ Offered = dict[ActionId, Any]
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(codec.encode(value), separators=(",", ":"))
+    data = codec.encode(value)
+    try:
+        return msgspec.json.encode(data).decode()
+    except UnicodeEncodeError:
+        # Loggers that cut text short leave half an emoji, which only an escape can write.
+        return json.dumps(data, separators=(",", ":"))
 
 
 def from_json(text: str | None) -> Any:
     if text is None:
         return None
-    data = json.loads(text)
+    try:
+        data = msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        # The slower parser takes that half, and the NaN that Python's loggers write.
+        data = json.loads(text)
     return codec.decode(data) if '"$"' in text else data
 
 

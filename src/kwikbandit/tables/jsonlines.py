@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from kwikbandit.tables.text import count_byte, lines_of, text_blocks
 
 MAX_NESTING = 64
 JSON_SUFFIX = "_json"
+ESCAPED_COLON = "\\u003"
+"""How a colon starts that is not written as one. Where it occurs, colons cannot be counted."""
+_SAMPLED_LINES = 256
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -38,7 +42,7 @@ def scan_json(
     line = 1
     for block in chain([first], blocks):
         count = count_byte(block, "\n")
-        frame = _read_clean(block, exact)
+        frame = _read_clean(block, count, exact)
         if frame is not None and frame.height == count:
             yield Chunk(frame, np.arange(line, line + count))
         else:
@@ -70,17 +74,29 @@ def _depth(data: bytes) -> int:
     return int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0))
 
 
-def _read_clean(block: bytes, exact: Collection[str]) -> pl.DataFrame | None:
+def _read_clean(block: bytes, count: int, exact: Collection[str]) -> pl.DataFrame | None:
     text = pl.Series([block.decode()])
     # Polars recurses without a limit, and makes a column of every key of a nested object.
     if _depth(block) > MAX_NESTING or _holds(text, exact, r"[\[{]"):
         return None
-    try:
-        frame = pl.read_ndjson(block, infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        return None
-    strings = frame.select(pl.col(pl.String)).columns
-    return None if _holds(text, strings, r"[-\d]") else frame
+    # Finding the fields in every line takes longer than reading them, so flat lines are sampled first.
+    for sample in (_SAMPLED_LINES, None) if count_byte(block, "{") == count else (None,):
+        with suppress(pl.exceptions.PolarsError):
+            frame = pl.read_ndjson(block, infer_schema_length=sample)
+            strings = frame.select(pl.col(pl.String))
+            if sample is None or _has_every_field(frame, strings, block, text):
+                return None if _holds(text, strings.columns, r"[-\d]") else frame
+    return None
+
+
+def _has_every_field(frame: pl.DataFrame, strings: pl.DataFrame, block: bytes, text: pl.Series) -> bool:
+    """Whether each colon of flat lines belongs to a cell, to a null, or to the inside of a string."""
+    cells = sum(column.count() for column in frame)
+    if (others := count_byte(block, ":") - cells) == 0:
+        return True
+    inside = sum(column.str.count_matches(":", literal=True).sum() for column in strings)
+    nulls = text.str.count_matches(r'\w"\s*:\s*null').item()
+    return bool(others == inside + nulls) and ESCAPED_COLON.encode() not in block
 
 
 def _holds(text: pl.Series, names: Collection[str], start: str) -> bool:

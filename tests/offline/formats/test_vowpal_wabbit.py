@@ -106,6 +106,20 @@ def test_dsjson(read):
     assert (second.action, other, log.unfinished) == ("mocha", -0.5, 2)
 
 
+@pytest.mark.parametrize(
+    ("fields", "context"),
+    [
+        ('"at":"9:30","n":1,"n":0.5', {"at": "9:30", "n": 1.5}),
+        ('"at":"9\\u003A30","n":1,"n":0.5', {"at": "9:30", "n": 1.5}),
+        ('"cut":"hi \\ud83d","$":"é"', {"cut": "hi \ud83d", "$": "é"}),
+        ('"n":2,"n":"x","_n":1.5', {"n": 2, "n'": "x"}),
+    ],
+)
+def test_no_feature_of_a_json_line_is_lost(read, fields, context):
+    ((decision, _),) = lessons(read(f'{{"_label":{{"Action":1,"Cost":0,"Probability":1}},{fields}}}'))
+    assert decision.context == context
+
+
 def test_candidates_are_read_again_when_they_change(read):
     multis = ['{"n":"a"}', '{"n":"a"}', '{"n":"b"}', '{"n":"a","n":"b"}', '{"n":"c","n":"b"}', '{"n":"b"}']
     label = '"_labelIndex":0,"_label_cost":0,"_label_probability":1'

@@ -4,17 +4,21 @@ import functools
 import json
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from kwikbandit.core.context import MAX_DEPTH, Text
 from kwikbandit.core.decision import ActionId
 from kwikbandit.core.errors import brief
+from kwikbandit.core.rewards import LARGEST_REWARD
 from kwikbandit.features.reading import read_context
 from kwikbandit.offline.formats.events import Event, Parsed, feature_value, finite, read_label
 from kwikbandit.offline.formats.vw_text import Line, add_category, add_number, namespace
 from kwikbandit.offline.rows import to_json
 from kwikbandit.tables import BadRow
-from kwikbandit.tables.jsonlines import parse_object
+from kwikbandit.tables.jsonlines import ESCAPED_COLON, parse_object
 
 
 class _Repeats(dict[str, Any]):
@@ -57,12 +61,27 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return repeats
 
 
+class _Decoder(json.JSONDecoder):
+    """Keeps repeated keys. That is slow, so it is done only for lines that have some."""
+
+    def __init__(self) -> None:
+        super().__init__(object_pairs_hook=_object)
+
+    def decode(self, s: str, *_: Any) -> Any:
+        with suppress(msgspec.DecodeError):
+            record = msgspec.json.decode(s)
+            # A key that was overwritten takes its colon with it.
+            if msgspec.json.encode(record).count(b":") == s.count(":") and ESCAPED_COLON not in s:
+                return record
+        return super().decode(s)
+
+
 def looks_like_dsjson(lines: Iterable[str]) -> bool:
     return any(line.lstrip().startswith("{") and ('"_multi"' in line or '"_label' in line) for line in lines)
 
 
 def parse_dsjson(lines: Iterable[Line]) -> Iterator[Parsed]:
-    candidates, decoder = _Candidates(), json.JSONDecoder(object_pairs_hook=_object)
+    candidates, decoder = _Candidates(), _Decoder()
     for line, text in lines:
         if text.strip():
             try:
@@ -135,7 +154,7 @@ def _events(record: dict[str, Any], candidates: _Candidates) -> list[Event | Non
         # The label already allows for dropping, which the weight would do a second time.
         chance = chances[0]
     eligible = ids
-    if served and offered:
+    if served and offered and sorted(served) != list(range(1, len(ids) + 1)):
         shown = {_at(ids, place - 1, "a") for place in served}
         eligible = [other for other in ids if other in shown or other == action]
     return [event(action, labels.get("_label_cost"), chance, _features(shared), eligible, 0)]
@@ -157,7 +176,10 @@ def _features(source: dict[str, Any], into: dict[str, Any] | None = None, depth:
     if depth >= MAX_DEPTH - 1:
         raise ValueError(f"its features are nested deeper than the limit of {MAX_DEPTH - 2} levels")
     for name, value in source.pairs if isinstance(source, _Repeats) else source.items():
-        if name == "_text" and isinstance(value, str):
+        plain = type(value) is str or (type(value) is float and abs(value) <= LARGEST_REWARD)
+        if plain and name not in into and name[:1] != "_":
+            into[name] = value
+        elif name == "_text" and isinstance(value, str):
             into[name] = Text(value)
         elif name.startswith("_") or value is None:
             continue
