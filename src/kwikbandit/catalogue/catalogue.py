@@ -36,6 +36,8 @@ def action_id(value: Any, name: str) -> ActionId:
 
 def action_ids(values: Any, name: str) -> list[ActionId]:
     """Distinct ids from any collection."""
+    if type(values) is list and len(values) == 1:
+        return [action_id(values[0], name)]
     if isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         raise InputError(f"{name} must be a list of action ids, not {brief(values)}")
     # A set's order differs between runs, which would defeat the seed.
@@ -88,7 +90,7 @@ class Catalogue(Stateful):
         return bool(self.mapped or self.tables)
 
     def active_rows(self) -> Ints:
-        return np.flatnonzero(self.active)
+        return self.active.nonzero()[0]
 
     def rows(self, ids: Iterable[ActionId], name: str) -> Ints:
         try:
@@ -168,8 +170,7 @@ class Catalogue(Stateful):
         self.places = with_room(self.places, len(self.ids), _NO_TABLE)
 
     def _set_active(self, rows: Ints, active: bool) -> None:
-        changed = int(np.count_nonzero(self.active[rows] != active))
-        self.active_count += changed if active else -changed
+        self.active_count += active * len(rows) - int(np.count_nonzero(self.active[rows]))
         self.active[rows] = active
 
     def _forget_features(self, rows: Ints) -> None:

@@ -53,8 +53,11 @@ class Offer:
         if self.listed is not None:
             row_of = self.catalogue.row_of.get
             return np.array([row_of(action, GUEST) for action in self.listed], np.int64)
-        rows = self.catalogue.active_rows()
-        return np.delete(rows, np.searchsorted(rows, list(self.excluded))) if self.excluded else rows
+        if not self.excluded:
+            return self.catalogue.active_rows()
+        eligible = self.catalogue.active.copy()
+        eligible[list(self.excluded)] = False
+        return eligible.nonzero()[0]
 
     @cached_property
     def ids(self) -> list[ActionId]:

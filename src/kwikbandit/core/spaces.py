@@ -42,8 +42,12 @@ class ConvexSpace(Space):
     dimension: int
 
     def __contains__(self, action: Any) -> bool:
+        # Every `learn` asks this of a tuple of floats, which needs no slow conversion.
+        plain = type(action) is tuple and all(
+            type(x) is float and abs(x) <= LARGEST_COORDINATE for x in action
+        )
         try:
-            point = finite_array("action", action, 1)
+            point = np.array(action) if plain else finite_array("action", action, 1)
         except InputError:
             return False
         return len(point) == self.dimension and bool(self._holds(point))

@@ -12,7 +12,6 @@ from kwikbandit.core.jit import entry_point
 from kwikbandit.core.policy import Capability, Choice, Policy, Predictions, Setup
 from kwikbandit.exploration.sampling import sample
 from kwikbandit.features.reading import EMPTY
-from kwikbandit.features.tables import ListedContexts
 from kwikbandit.models import intake
 from kwikbandit.models.bases import Shape
 from kwikbandit.models.model import RewardModel
@@ -86,13 +85,22 @@ class ModelledPolicy(Policy):
         if offer is not self._held or len(packed) > self._room or not self._decide:
             if self._shortlists(offer):
                 return self._decide_from_shortlist(context, offer, draw)
-            candidates = self._hold(offer, len(packed))
-            self._decide = self._decide or entry_point(deciding.decide, candidates, packed, 0, 0.0)
+            self._hold(offer, len(packed))
+            self._compile()
         decide = self._decide
         index, row, probability, estimate, known = decide(self._candidates, packed, position, draw)
         self._read = None if position else context
         listed = offer.listed
         return listed[index] if listed else offer.catalogue.ids[row], probability, estimate, known, None
+
+    def _compile(self) -> None:
+        self._decide = self._decide or entry_point(deciding.decide, self._candidates, b"", 0, 0.0)
+
+    def _chances(self, candidates: Candidates, context: Context, position: int) -> Floats:
+        """A decision that is thrown away leaves them behind."""
+        self._compile()
+        self._decide(candidates, context.packed, position, 0.0)
+        return candidates.chances[: len(candidates.rows)].copy()
 
     def _shortlists(self, offer: Offer) -> bool:
         return self.rule.kind == STEERED and shortlist.applies(self.model, offer)
@@ -102,7 +110,7 @@ class ModelledPolicy(Policy):
         self._make_room(len(context.packed))
         deciding.read_only(self.model.belief, context.packed, offer.position)
         rows = shortlist.shortlist(self.model, offer)
-        chances = self._chances(self._hold_rows(rows), ListedContexts([context]), offer.position)[0]
+        chances = self._chances(self._hold_rows(rows), context, offer.position)
         return rows, chances, max(shortlist.TAIL, self.rule.floor)
 
     def _decide_from_shortlist(self, context: Context, offer: Offer, draw: float) -> Choice:
@@ -153,7 +161,7 @@ class ModelledPolicy(Policy):
 
     def distribution(self, context: Context, offer: Offer) -> Floats:
         if not self._shortlists(offer):
-            return self.distributions(ListedContexts([context]), offer).ravel()
+            return self._chances(self._hold(offer, len(context.packed)), context, offer.position)
         rows, shortlisted, tail = self._shortlisted(context, offer)
         chances = np.full(offer.size, tail / offer.size)
         chances[np.searchsorted(offer.rows, rows)] += (1 - tail) * shortlisted
@@ -162,11 +170,8 @@ class ModelledPolicy(Policy):
     def distributions(self, contexts: Contexts, offer: Offer) -> Floats:
         if self._shortlists(offer):
             return super().distributions(contexts, offer)
-        return self._chances(self._hold_many(offer, contexts), contexts, offer.position)
-
-    def _chances(self, candidates: Candidates, contexts: Contexts, position: int) -> Floats:
-        chances = np.empty((len(contexts), len(candidates.rows)))
-        deciding.distributions(candidates, contexts.words, contexts.starts, position, chances)
+        chances, candidates = np.empty((len(contexts), offer.size)), self._hold_many(offer, contexts)
+        deciding.distributions(candidates, contexts.words, contexts.starts, offer.position, chances)
         return chances
 
     def estimates(self, contexts: Contexts, offer: Offer) -> Floats:
