@@ -114,11 +114,12 @@ def test_a_stray_word_does_not_turn_json_numbers_into_categories(write):
         (CLEAN.encode("cp1252"), "t.csv", "not UTF-8"),
         ('{"a": 1}\n\n{"a": \n', "t.jsonl", "line 3: it is not valid JSON"),
         ('{"a": ' + "[" * 100_000 + "\n", "t.jsonl", "line 1: it is nested deeper"),
+        ('{"a": "' + "]" * 900 + '", "b": ' + '{"a":' * 900 + "1" + "}" * 901, "t.jsonl", "nested deeper"),
         (gzip.compress(CLEAN.encode())[:-12], "t.csv.gz", "cannot be read"),
         ("words", "t.parquet", "cannot be read as Parquet"),
         ("words", "t.xlsx", "cannot be read as a spreadsheet"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_bad_files_are_refused_with_the_cause(write, content, name, message):
     with pytest.raises(kb.InputError, match=message):

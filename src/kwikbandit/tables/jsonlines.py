@@ -74,10 +74,17 @@ def _depth(data: bytes) -> int:
     return int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0))
 
 
+def _most_brackets(block: bytes) -> int:
+    """The most that one line opens. Unlike its depth, brackets in strings cannot make that too low."""
+    characters = np.frombuffer(block, np.uint8)
+    opened = np.flatnonzero(characters | 0x20 == ord("{"))
+    return int(np.diff(np.searchsorted(opened, np.flatnonzero(characters == ord("\n"))), prepend=0).max())
+
+
 def _read_clean(block: bytes, count: int, exact: Collection[str]) -> pl.DataFrame | None:
     text = pl.Series([block.decode()])
     # Polars recurses without a limit, and makes a column of every key of a nested object.
-    if _depth(block) > MAX_NESTING or _holds(text, exact, r"[\[{]"):
+    if _most_brackets(block) > MAX_NESTING or _holds(text, exact, r"[\[{]"):
         return None
     # Finding the fields in every line takes longer than reading them, so flat lines are sampled first.
     for sample in (_SAMPLED_LINES, None) if count_byte(block, "{") == count else (None,):
