@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kwikbandit as kb
-from kwikbandit.loop import UnavailableError, drivers
+from kwikbandit.loop import UnavailableError, drivers, intake
 from tests.loop.conftest import close_windows, totals
 
 
@@ -217,3 +217,17 @@ def test_any_order_of_calls_agrees_with_a_plain_join(tmp_path_factory, steps, ag
         final = [join(rewards[key]) if rewards[key] else default for key in active]
         final = [value for value in final if value is not None]
         assert totals(slot) == (len(final), sum(final))
+
+
+def test_a_wrong_batch_takes_no_other_write_of_its_commit_with_it(slot, monkeypatch):
+    monkeypatch.setattr(intake, "MAX_RECEIPTS", 1)
+    slot.configure(aggregation="sum")
+    first, second = slot.choose().id, slot.choose().id
+    wrong = intake.as_batch([slot.desk.reward(first, 1, receipt) for receipt in "ab"])
+    slot.desk.commit([*wrong, other := slot.desk.reward(second, 1, "c")])
+    assert [type(write.answer) for write in wrong] == [kb.InputError] * 2
+    assert other.answer == "accepted"
+    assert [slot.reward(first, 1, receipt="a"), slot.reward(second, 1, receipt="c")] == [
+        "accepted",
+        "duplicate",
+    ]

@@ -172,3 +172,17 @@ def test_metrics_count_and_escape(server):
         "request_seconds_count",
     ):
         assert after[f"kwikbandit_http_{counter}"] == before[f"kwikbandit_http_{counter}"] + 1
+
+
+def test_a_batch_that_proves_wrong_in_the_database_stores_nothing(remote):
+    remote.put(actions=["a", "b"], aggregation="sum")
+    remote.post("choose", id="page#1")
+    batch = [{"id": "first"}, {"id": "page", "k": 2}, {}]
+    response = remote.client.post(f"{remote.path}/choose_many", json={"requests": batch})
+    assert (response.status_code, "is taken" in response.text) == (400, True)
+    assert remote.get()["status"]["decisions"] == 1
+
+    rewards = [{"id": "page#1", "reward": 0, "receipt": str(number)} for number in range(1001)]
+    response = remote.client.post(f"{remote.path}/reward_many", json={"rewards": rewards})
+    assert (response.status_code, "at most 1,000" in response.text) == (400, True)
+    assert remote.post("reward_many", rewards=rewards[:2])["statuses"] == ["accepted"] * 2

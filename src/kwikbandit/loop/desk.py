@@ -110,7 +110,7 @@ class Desk:
         writes, later = [self.decide(*request) for request in requests], 0
         for write in reversed(writes):
             write.later, later = later, later + len(write.texts)
-        return writes
+        return intake.as_batch(writes)
 
 
 def answer(write: Write) -> Any:

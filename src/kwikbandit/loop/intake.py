@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from kwikbandit.core.errors import Error, InputError, brief
 from kwikbandit.loop import journal
@@ -30,7 +30,18 @@ class Outcome(StrEnum):
 class Decide:
     """Decisions to store under one id. If a caller's own id is there already, `records` become those."""
 
-    __slots__ = ("active", "answer", "id", "later", "own_id", "problem", "records", "revision", "texts")
+    __slots__ = (
+        "active",
+        "answer",
+        "batch",
+        "id",
+        "later",
+        "own_id",
+        "problem",
+        "records",
+        "revision",
+        "texts",
+    )
 
     def __init__(self, decision_id: str, own_id: bool, active: bool, revision: int | None) -> None:
         self.id, self.own_id, self.active = decision_id, own_id, active
@@ -43,6 +54,7 @@ class Decide:
         self.problem: InputError | None = None
         """Why there are no records. It stands unless the request proves to be a retry, or stale."""
         self.answer: Any = None
+        self.batch: object = None
 
 
 @dataclass(slots=True)
@@ -51,15 +63,18 @@ class Reward:
     value: float
     receipt: str | None = None
     answer: Any = None
+    batch: object = None
 
 
 @dataclass(slots=True)
 class Activate:
     id: str
     answer: Any = None
+    batch: object = None
 
 
 Write = Decide | Reward | Activate
+_Write = TypeVar("_Write", bound=Write)
 STALE = "stale"
 """The answer to decisions made before a change that their maker had not seen."""
 
@@ -79,19 +94,42 @@ class _Open:
     receipts: str | None
 
 
+class _WrongBatchError(Exception):
+    """Undoes a transaction in which a batch was stored in part."""
+
+
+def as_batch(writes: list[_Write]) -> list[_Write]:
+    """Tie writes together, so that none is stored if one proves to be wrong."""
+    batch = object() if len(writes) > 1 else None
+    for write in writes:
+        write.batch = batch
+    return writes
+
+
 def commit(database: Database, name: str, writes: Sequence[Write]) -> bool:
     """Set each write's `answer`, which may be an `Error`. Returns whether there is more to learn at once."""
-    try:
-        with database.transaction() as session:
-            group = _Group(session, lock_state(session, name))
-            answers = group.store(writes)
-    except Error as error:
-        for write in writes:
-            write.answer = error
-        return False
-    for write in writes:
-        write.answer = answers[id(write)]
-    return bool(group.arrivals)
+    while writes:
+        try:
+            with database.transaction() as session:
+                group = _Group(session, lock_state(session, name))
+                answers = group.store(writes)
+                for wrong in writes:
+                    if wrong.batch and isinstance(answers[id(wrong)], InputError):
+                        raise _WrongBatchError
+        except _WrongBatchError:
+            for write in writes:
+                if write.batch is wrong.batch:
+                    write.answer = answers[id(wrong)]
+            writes = [write for write in writes if write.batch is not wrong.batch]
+        except Error as error:
+            for write in writes:
+                write.answer = error
+            break
+        else:
+            for write in writes:
+                write.answer = answers[id(write)]
+            return bool(group.arrivals)
+    return False
 
 
 class _Group:

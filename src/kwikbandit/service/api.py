@@ -15,7 +15,7 @@ from kwikbandit.core.policy import Capability
 from kwikbandit.loop import DurableBandit, Outcome
 from kwikbandit.loop.desk import Drafter, answer
 from kwikbandit.loop.drafting import draft
-from kwikbandit.loop.intake import Decide, Write
+from kwikbandit.loop.intake import Decide, Write, as_batch
 from kwikbandit.loop.records import slot_id
 from kwikbandit.loop.settings import RECIPE
 from kwikbandit.loop.state import read_states
@@ -108,7 +108,7 @@ async def reward_many(request: Request) -> bodies.Answers:
     """Store several rewards in one commit."""
     bandit = await request.backend.bandit(request.parts["name"])
     writes = [bandit.desk.reward(each.id, each.reward, each.receipt) for each in request.body.rewards]
-    await request.backend.commit(bandit, writes)
+    await request.backend.commit(bandit, as_batch(writes))
     return bodies.Answers([answer(write) for write in writes])
 
 
