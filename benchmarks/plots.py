@@ -13,10 +13,11 @@ def _ratio_bars(labels, ratios, colours, *, ticks, goal, title):
     axes = figure.subplots()
     bars = axes.barh(range(len(labels)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.{2 if ratio < 10 else 3}g}" for ratio in ratios], padding=2, fontsize=8)
+    margin = (max(*ratios, 1) / min(*ratios, 1)) ** 0.1
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.set_yticks(range(len(labels)), labels, fontsize=8)
-    axes.set(xlim=(min(*ratios, 1) / 1.5, max(*ratios, 1) * 1.5), ylim=(len(labels), -1))
+    axes.set(xlim=(min(*ratios, 1) / margin, max(*ratios, 1) * margin), ylim=(len(labels), -1))
     axes.minorticks_off()
     axes.axvline(1, color="black", lw=0.8)
     axes.axvline(goal, color="grey", lw=0.8, ls="--", zorder=0)
