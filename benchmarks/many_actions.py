@@ -7,7 +7,7 @@ import polars as pl
 
 import kwikbandit as kb
 from benchmarks.common import arguments, print_table
-from benchmarks.peers import LINEAR, QUADRATIC, VW, run_peer
+from benchmarks.peers import LINEAR, QUADRATIC, REGCB, VW, run_peer
 from kwikbandit.simulation import LabelledTable, Round, World, play
 
 
@@ -70,7 +70,7 @@ WIDER_SEARCH = {
     "llm-routing": 0.630,
     "jester": 3.08,
     "electricity": 0.884,
-    "weather": 0.786,
+    "weather": 0.796,
 }
 """VW's best mean reward in a wider search of settings than this script makes."""
 
@@ -80,10 +80,12 @@ _MANY = [
     VW(f"{LINEAR} --squarecb --gamma_scale 100", offset=1),
     VW(f"{LINEAR} --epsilon 0.05"),
     VW("--squarecb --gamma_scale 100"),
+    VW(f"{LINEAR} {REGCB}"),
 ]
 _DRIFT = [
-    VW(f"{features} {_SQUARECB} {rate}".strip())
+    VW(f"{features} {exploration} {rate}".strip())
     for features in (LINEAR, QUADRATIC)
+    for exploration in (_SQUARECB, REGCB)
     for rate in ("", "--power_t 0 -l 0.1", "--power_t 0 -l 0.5")
 ]
 
