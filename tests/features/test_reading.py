@@ -3,6 +3,7 @@ import datetime as dt
 import gc
 import math
 import re
+import reprlib
 import sys
 import time
 import tracemalloc
@@ -216,11 +217,16 @@ def test_reading_leaks_nothing_whether_it_succeeds_or_fails():
         gc.collect()
         return [sys.getrefcount(each) for each in (number, text, day, good)]
 
+    def held():
+        # Python's bounded cache of attributes keeps a varying number of the names that reprlib makes up.
+        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, reprlib.__file__)])
+        return sum(trace.size for trace in snapshot.traces)
+
     tracemalloc.start()
     try:
-        counts, before = read_all(), tracemalloc.get_traced_memory()[0]
+        counts, before = read_all(), held()
         assert read_all() == counts
-        assert tracemalloc.get_traced_memory()[0] - before < 16_000
+        assert held() - before < 16_000
     finally:
         tracemalloc.stop()
 
