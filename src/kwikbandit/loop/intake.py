@@ -97,6 +97,9 @@ class _Open:
 class _WrongBatchError(Exception):
     """Undoes a transaction in which a batch was stored in part."""
 
+    def __init__(self, batch: object, cause: InputError) -> None:
+        self.batch, self.cause = batch, cause
+
 
 def as_batch(writes: list[_Write]) -> list[_Write]:
     """Tie writes together, so that none is stored if one proves to be wrong."""
@@ -110,26 +113,31 @@ def commit(database: Database, name: str, writes: Sequence[Write]) -> bool:
     """Set each write's `answer`, which may be an `Error`. Returns whether there is more to learn at once."""
     while writes:
         try:
-            with database.transaction() as session:
-                group = _Group(session, lock_state(session, name))
-                answers = group.store(writes)
-                for wrong in writes:
-                    if wrong.batch and isinstance(answers[id(wrong)], InputError):
-                        raise _WrongBatchError
-        except _WrongBatchError:
-            for write in writes:
-                if write.batch is wrong.batch:
-                    write.answer = answers[id(wrong)]
+            return _commit_all(database, name, writes)
+        except _WrongBatchError as wrong:
+            _refuse([write for write in writes if write.batch is wrong.batch], wrong.cause)
             writes = [write for write in writes if write.batch is not wrong.batch]
         except Error as error:
-            for write in writes:
-                write.answer = error
+            _refuse(writes, error)
             break
-        else:
-            for write in writes:
-                write.answer = answers[id(write)]
-            return bool(group.arrivals)
     return False
+
+
+def _commit_all(database: Database, name: str, writes: Sequence[Write]) -> bool:
+    with database.transaction() as session:
+        group = _Group(session, lock_state(session, name))
+        answers = group.store(writes)
+        for write in writes:
+            if write.batch and isinstance(answers[id(write)], InputError):
+                raise _WrongBatchError(write.batch, answers[id(write)])
+    for write in writes:
+        write.answer = answers[id(write)]
+    return bool(group.arrivals)
+
+
+def _refuse(writes: Sequence[Write], error: Error) -> None:
+    for write in writes:
+        write.answer = error
 
 
 class _Group:

@@ -97,7 +97,7 @@ class ModelledPolicy(Policy):
         self._decide = self._decide or entry_point(deciding.decide, self._candidates, b"", 0, 0.0)
 
     def _chances(self, candidates: Candidates, context: Context, position: int) -> Floats:
-        """A decision that is thrown away leaves them behind."""
+        """The chance of each candidate, which the kernel works out on its way to a decision."""
         self._compile()
         self._decide(candidates, context.packed, position, 0.0)
         return candidates.chances[: len(candidates.rows)].copy()
