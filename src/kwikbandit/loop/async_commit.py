@@ -1,8 +1,6 @@
 """Group commit for asyncio programs: no call blocks the event loop, and those that wait share one commit."""
 
 import asyncio
-import functools
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kwikbandit.loop.deadlines import new_deadline
 from kwikbandit.loop.group_commit import Committer
 from kwikbandit.loop.writes import STALE, Decider, DecisionCall, DecisionWrite, Write
+from kwikbandit.processes.threads import thread_pool
 
 if TYPE_CHECKING:
     from kwikbandit.loop.bandit_runtime import BanditRuntime
@@ -19,13 +18,7 @@ _THREADS = 8
 
 def commit_threads() -> ThreadPoolExecutor:
     """Return the threads that are kept for commits, so that slow reports cannot hold those up."""
-    return _pool_of(os.getpid())
-
-
-@functools.cache
-def _pool_of(process: int) -> ThreadPoolExecutor:
-    """Each process gets its own, because a pool does not survive a fork."""
-    return ThreadPoolExecutor(_THREADS, "kwikbandit-commit")
+    return thread_pool("kwikbandit-commit", _THREADS)
 
 
 class _Group:

@@ -1,4 +1,4 @@
-"""Dividing rows among threads, for kernels and NumPy calls that release the GIL."""
+"""Pools of threads, and dividing rows among them for kernels and NumPy calls that release the GIL."""
 
 import functools
 import os
@@ -17,10 +17,14 @@ def usable_cores() -> int:
     return min(usable or 1, MOST_THREADS)
 
 
+def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
+    """Return this process's pool of that name. A forked child lacks its parent's threads, so gets its own."""
+    return _pool_of_process(os.getpid(), name, size)
+
+
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child lacks its parent's threads."""
-    return ThreadPoolExecutor(MOST_THREADS - 1, "kwikbandit")
+def _pool_of_process(process: int, name: str, size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, name)
 
 
 def in_parallel(work: Callable[[int, int], object], count: int, least: int) -> None:
@@ -36,7 +40,7 @@ def in_parallel(work: Callable[[int, int], object], count: int, least: int) -> N
     futures, own = [], [first]
     for bounds in rest:
         try:
-            futures.append(_pool(os.getpid()).submit(work, *bounds))
+            futures.append(thread_pool("kwikbandit", MOST_THREADS - 1).submit(work, *bounds))
         except RuntimeError:
             # The pool takes no work once the main thread has ended, though other threads may go on.
             own.append(bounds)
