@@ -55,7 +55,6 @@ nav:
       - docs/contexts.md
       - docs/catalogues.md
       - docs/policies.md
-      - docs/large-spaces.md
       - docs/rules.md
       - docs/known.md
       - docs/reasons.md
@@ -92,8 +91,6 @@ nav:
       - docs/architecture.md
   - The papers:
       - docs/papers/kwik.md
-      - docs/papers/kwik-maths.md
       - docs/papers/kwik-paper.md
       - docs/papers/experts.md
-      - docs/papers/experts-maths.md
       - docs/papers/experts-paper.md

@@ -44,6 +44,9 @@ def fixed_point(mass: Floats, offset: float, thresholds: Floats, log_weights: Fl
 
     The real experts put `mass` exp(`offset`) on the actions. Auxiliary expert j truncates at
     `thresholds[j]`, which ascend. The result is split as `truncated` takes it.
+
+    With z the real experts' mean advice and W their weight, a minority action's q is the least solution of
+    q = z W / (W + the weight of the auxiliary experts whose threshold is at least q).
     """
     total = mass.sum()
     log_real = math.log(total) + offset

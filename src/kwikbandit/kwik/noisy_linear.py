@@ -187,6 +187,7 @@ class SelfNormalised(LinearLearner):
         noise, weights = self.noise, self.weight_bound(self._size())
         if noise is None:
             return math.inf
+        # Since |Qx|^2 <= x'Qx, a don't-know has a leverage above (epsilon / (noise * radius + S))^2.
         return self._elliptical_potential_bound(
             lambda log_det: (self.epsilon / (noise * _confidence_radius(log_det, self.delta) + weights)) ** 2
         )
@@ -255,6 +256,8 @@ class StrehlLittman(LinearLearner):
         return 0.0 if self.alpha2 else super().bias_scale_per_weight() / 0.25
 
     def _scales(self, log_det: float, size: int) -> tuple[float, float]:
+        # An eigenvalue l >= 1 has (l + 1) / l^2 <= 2 / l, so the noise adds at most
+        # sqrt(2) * noise * radius * alpha1 to the error. The other directions add at most S * alpha2.
         noise_term = math.sqrt(2) * (self.noise or 0.0) * _confidence_radius(log_det, self.delta)
         return (
             1 / self.alpha1 if self.alpha1 else noise_term / (0.75 * self.epsilon),
@@ -278,6 +281,7 @@ class StrehlLittman(LinearLearner):
         self.log_det = float(np.log1p(np.abs(values)).sum())
 
     def dont_know_limit(self) -> float:
+        # A don't-know has a leverage of at least min(alpha1, alpha2)^2 / 2.
         return self._elliptical_potential_bound(
             lambda log_det: 0.5 / max(self._scales(log_det, self._size())) ** 2
         )
