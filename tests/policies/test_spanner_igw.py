@@ -63,6 +63,13 @@ def test_it_learns_many_actions_by_exploring_few(policy, rng):
     assert sum(chance > 0 for chance in bandit.probabilities(taste).values()) <= 5
 
 
+@pytest.mark.parametrize("name", ["spanner-igw", "spanner-greedy"])
+def test_by_name_it_spans_raw_features_with_few_actions(name, rng):
+    items = {f"item {i}": {"price": rng.uniform(5, 50), "weight": rng.random()} for i in range(500)}
+    probabilities = kb.Bandit(items, policy=name, seed=0).probabilities({"age": 31})
+    assert 2 <= sum(probability > 0 for probability in probabilities.values()) <= 4
+
+
 def test_a_higher_gamma_favours_the_best_more():
     def top_chance(gamma):
         bandit = kb.Bandit(FEATURED, policy=SpannerIGW(gamma), seed=0)
