@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from kwikbandit.core.arrays import Floats
 from kwikbandit.core.errors import InputError, brief
 
+LARGEST_COORDINATE = 1e50
 _NUMBERS = (float, int, np.bool_, Decimal, Real)
 """The abstract class comes last because it is slow to test."""
 
@@ -63,3 +65,19 @@ def whole(name: str, value: object, low: int = 0, high: float = math.inf) -> int
         return int(value)
     limit = f"at least {low}" if high == math.inf else f"from {low} to {high:.0f}"
     raise InputError(f"{name} must be a whole number, {limit}, not {brief(value)}")
+
+
+def finite_array(name: str, values: Any, *dimensions: int) -> Floats:
+    """Return a float copy of `values`, which must be finite and have one of these numbers of axes."""
+    try:
+        given = np.asarray(values)
+        if given.dtype.kind in "biufO" and given.ndim in dimensions:
+            array = np.array(given, np.float64, order="C")
+            if (np.abs(array) <= LARGEST_COORDINATE).all():
+                return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    shapes = " or ".join(("a number", "a list of numbers", "a matrix")[axes] for axes in dimensions)
+    raise InputError(
+        f"{name} must be {shapes}, finite and within {LARGEST_COORDINATE:g}, not {brief(values)}"
+    )

@@ -9,10 +9,9 @@ from typing import Any, ClassVar, Self, TypedDict
 import numpy as np
 
 from kwikbandit.core.arrays import Floats
-from kwikbandit.core.checks import number, whole
+from kwikbandit.core.checks import finite_array, number, whole
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.core.rewards import LARGEST_REWARD, Rewards
-from kwikbandit.core.spaces import finite_array
 from kwikbandit.core.stateful import Schema, Stateful
 from kwikbandit.persistence.graph import GraphEncoder
 

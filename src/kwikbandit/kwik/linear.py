@@ -9,10 +9,9 @@ import numpy as np
 from msgspec import field
 
 from kwikbandit.core.arrays import Floats
-from kwikbandit.core.checks import flag, number
+from kwikbandit.core.checks import finite_array, flag, number
 from kwikbandit.core.errors import InputError
 from kwikbandit.core.rewards import LARGEST_REWARD
-from kwikbandit.core.spaces import finite_array
 from kwikbandit.kwik.learner import Learner, Settings, reward_scale
 
 MAX_FEATURES = 2_000
