@@ -198,3 +198,9 @@ def test_numbers_may_be_names(write, header):
 
 def test_a_no_break_space_is_a_space(write):
     assert read_table(write("town\nLa Paz\nLa\N{NO-BREAK SPACE}Paz\nLima\n"))["town"].n_unique() == 2
+
+
+def test_a_late_json_field_is_found_among_nulls_and_strings_that_look_like_them(tmp_path):
+    lines = ['{"a": null, "b": "x"}'] * 300 + ['{"a": null, "b": "x: null", "late": 1}']
+    (path := tmp_path / "log.jsonl").write_text("\n".join(lines))
+    assert read_table(path)["late"].to_list() == [None] * 300 + [1]

@@ -6,18 +6,23 @@ does not fit. Callers read such blocks line by line instead, which also names th
 """
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from kwikbandit.tables.text import count_byte
 
 _NO_TEXT = msgspec.Raw()
 _SAMPLED_LINES = 64
+_PIECE_BYTES = 1 << 18
+"""A block is decoded in pieces of this size, whose objects fit in the processor's cache."""
 _MAX_FIELDS = 2048
 _MAX_DEPTH = 8
 _MAX_EMPTY_CELLS = 4
@@ -54,14 +59,14 @@ class _Shape(NamedTuple):
     @property
     def absent(self) -> Any:
         """The value of a field that a line lacks."""
-        return _NO_TEXT if self.annotation is msgspec.Raw else None
+        return _NO_TEXT if self.annotation is msgspec.Raw else math.nan if self.annotation is float else None
 
 
 class Decoded(NamedTuple):
     """The values of a block's lines by path, with null or empty text where a line lacks one."""
 
     columns: dict[Path, pl.Series]
-    texts: dict[Path, Sequence[msgspec.Raw]]
+    texts: dict[Path, list[bytes]]
 
 
 class ShapeDecoder:
@@ -132,40 +137,110 @@ class ShapeDecoder:
 
     def _decode(self, block: bytes, count: int) -> Decoded | None:
         assert self._shape is not None
-        records = msgspec.json.Decoder(self._shape.annotation).decode_lines(block)
+        decoder, collector = msgspec.json.Decoder(self._shape.annotation), _collector(self._shape)
+        start = 0
+        while start < len(block):
+            end = block.find(b"\n", start + _PIECE_BYTES) + 1 or len(block)
+            collector.add(decoder.decode_lines(memoryview(block)[start:end]))
+            start = end
         decoded = Decoded({}, {})
-        colons = _add_columns(decoded, self._shape, records, ())[1]
+        lines, colons = collector.finish(decoded, ())
         # A key that occurs twice loses its first value, and with it a colon.
         complete = colons == count_byte(block, ":") and not may_escape_colons(block)
-        return decoded if complete and len(records) == count else None
+        return decoded if complete and lines == count else None
 
 
-def _add_columns(decoded: Decoded, shape: _Shape, values: Sequence[Any], path: Path) -> tuple[int, int]:
-    """Add a column for each leaf. Return how many values are present, and how many colons they hold."""
+class _Collector(Protocol):
+    """Gathers the values at one path, piece by piece."""
+
+    def add(self, values: list[Any]) -> None: ...
+
+    def finish(self, decoded: Decoded, path: Path) -> tuple[int, int]:
+        """Add a column for each leaf. Return how many values are present, and how many colons they hold."""
+
+
+def _collector(shape: _Shape) -> _Collector:
     if shape.parts is not None:
-        return _add_parts(decoded, shape.parts, values, path)
+        return _Objects(shape.parts)
     if shape.dtype is None:
-        decoded.texts[path] = values
-        return len(values) - values.count(_NO_TEXT), count_byte(b"".join(values), ":")
-    column = decoded.columns[path] = pl.Series(values, dtype=shape.dtype)
-    strings = column.explode(empty_as_null=False) if shape.dtype == pl.List(pl.String) else column
-    colons = strings.str.count_matches(":", literal=True).sum() if strings.dtype == pl.String else 0
-    return column.count(), int(colons)
+        return _Texts()
+    return _Floats() if shape.annotation is float else _Values(shape.dtype)
 
 
-def _add_parts(
-    decoded: Decoded, parts: dict[Any, _Shape], values: Sequence[Any], path: Path
-) -> tuple[int, int]:
-    is_list, missing = 0 in parts, values.count(None)
-    as_tuple: Any = tuple if is_list else msgspec.structs.astuple
-    absent = [part.absent for part in parts.values()]
-    rows = (absent if it is None else as_tuple(it) for it in values) if missing else map(as_tuple, values)
-    # Slicing one flat list is several times faster than transposing with zip.
-    cells, colons = functools.reduce(operator.iadd, rows, list[Any]()), 0
-    for index, (key, part) in enumerate(parts.items()):
-        present, inside = _add_columns(decoded, part, cells[index :: len(parts)], (*path, key))
-        colons += inside if is_list else inside + present * (1 + key.count(":"))
-    return len(values) - missing, colons
+class _Objects:
+    """Objects, or lists of objects, whose parts each have a collector."""
+
+    def __init__(self, parts: dict[Any, _Shape]) -> None:
+        self._parts = {key: _collector(part) for key, part in parts.items()}
+        self._absent = [part.absent for part in parts.values()]
+        self._is_list, self._present = 0 in parts, 0
+
+    def add(self, values: list[Any]) -> None:
+        as_tuple: Any = tuple if self._is_list else msgspec.structs.astuple
+        missing = 0 if all(values) else values.count(None)
+        rows: Any = map(as_tuple, values)
+        if missing:
+            rows = (self._absent if it is None else as_tuple(it) for it in values)
+        # Slicing one flat list is several times faster than transposing with zip.
+        cells = functools.reduce(operator.iadd, rows, list[Any]())
+        for index, part in enumerate(self._parts.values()):
+            part.add(cells[index :: len(self._parts)])
+        self._present += len(values) - missing
+
+    def finish(self, decoded: Decoded, path: Path) -> tuple[int, int]:
+        colons = 0
+        for key, part in self._parts.items():
+            present, inside = part.finish(decoded, (*path, key))
+            colons += inside if self._is_list else inside + present * (1 + key.count(":"))
+        return self._present, colons
+
+
+class _Texts:
+    """Values that are kept as JSON text."""
+
+    def __init__(self) -> None:
+        self._texts: list[bytes] = []
+        self._colons = 0
+
+    def add(self, values: list[msgspec.Raw]) -> None:
+        # Joining and splitting is several times faster than converting each value. JSON holds no NUL.
+        joined = b"\0".join(values)
+        self._texts += joined.split(b"\0") if values else ()
+        self._colons += count_byte(joined, ":")
+
+    def finish(self, decoded: Decoded, path: Path) -> tuple[int, int]:
+        decoded.texts[path] = self._texts
+        return len(self._texts) - self._texts.count(b""), self._colons
+
+
+class _Floats:
+    """Floats, which are packed at once so that their objects can be freed. NaN marks a missing one."""
+
+    def __init__(self) -> None:
+        self._packed = bytearray()
+
+    def add(self, values: list[float]) -> None:
+        self._packed += struct.Struct(f"{len(values)}d").pack(*values)
+
+    def finish(self, decoded: Decoded, path: Path) -> tuple[int, int]:
+        column = decoded.columns[path] = pl.Series(np.frombuffer(self._packed).copy(), nan_to_null=True)
+        return column.count(), 0
+
+
+class _Values:
+    """Strings, integers, booleans and lists."""
+
+    def __init__(self, dtype: Any) -> None:
+        self._dtype, self._values = dtype, list[Any]()
+
+    def add(self, values: list[Any]) -> None:
+        self._values += values
+
+    def finish(self, decoded: Decoded, path: Path) -> tuple[int, int]:
+        column = decoded.columns[path] = pl.Series(self._values, dtype=self._dtype)
+        strings = column.explode(empty_as_null=False) if self._dtype == pl.List(pl.String) else column
+        colons = strings.str.count_matches(":", literal=True).sum() if strings.dtype == pl.String else 0
+        return column.count(), int(colons)
 
 
 def nested(leaves: dict[Path, Any]) -> Any:

@@ -26,6 +26,7 @@ JSON_SUFFIX = "_json"
 _SAMPLED_LINES = 256
 _CONTEXT = "context"
 _KEPT_AS_TEXT = {("candidates",), ("action_features",)}
+_NULL = r":\s*null"
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -143,7 +144,7 @@ def _read_with_contexts(
             return None
     columns = nested(decoded.columns)
     for (name,), raw in decoded.texts.items():
-        texts = [bytes(text) or None for text in raw]
+        texts = [text or None for text in raw]
         if name not in exact or any(text and text[:1] not in b"[{" for text in set(texts)):
             return None
         columns[f"{name}{JSON_SUFFIX}"] = pl.Series(texts, dtype=pl.Binary).cast(pl.String)
@@ -154,8 +155,12 @@ def _colons_outside_cells(strings: pl.DataFrame, block: bytes, text: pl.Series) 
     """Count the colons of flat lines that belong to nulls or lie inside strings, if that can be done."""
     if may_escape_colons(block):
         return None
-    inside = sum(column.str.count_matches(":", literal=True).sum() for column in strings)
-    return int(inside + text.str.count_matches(r'\w"\s*:\s*null').item())
+    total = text.str.count_matches(_NULL).item()
+    for column in strings:
+        if inside := int(column.str.count_matches(":", literal=True).sum()):
+            # A string may hold what looks like a null, whose colon must not count twice.
+            total += inside - int(column.str.count_matches(_NULL).sum())
+    return int(total)
 
 
 def _holds(text: pl.Series, names: Collection[str], start: str) -> bool:

@@ -38,6 +38,8 @@ REGULAR = {
     "dropped": lambda row: decision(row, plain(row), pdrop=row % 5 / 4),
     "skipped": lambda row: decision(row, plain(row), **({"_skipLearn": True} if row % 4 else {})),
     "checkpoints": lambda row: decision(row, plain(row)) if row % 9 else [{"Offset": "5"}],
+    "absent floats": lambda row: decision(row, {"x": 1, **({"s": {"y": row / 4}} if row % 3 else {})}),
+    "whole ids": lambda row: decision(row, {"u": {"user_id": row % 7, "paid": row}}),
     "contexts": lambda row: logged(row, {"u": {"age": row, "at": "9:30"}, "v": [row, 0.5]}),
     "candidates": lambda row: logged(row, {"x": row / 2}, candidates=["a", "b"]),
 }
@@ -46,6 +48,7 @@ IRREGULAR = {
     "text": lambda row: decision(row, {"_text": "red shoes"}),
     "null": lambda row: decision(row, {"FromUrl": [{"n": None if row % 50 == 0 else "x"}]}),
     "mixed types": lambda row: decision(row, {"n": "x" if row == 100 else 1}),
+    "ids of two types": lambda row: decision(row, {"shop_id": row if row % 2 else 0.5}),
     "bad label": lambda row: decision(row, plain(row), **({"_labelIndex": 3} if row == 100 else {})),
     "half a label": lambda row: {"_label_Action": 1, "c": {}} if row == 100 else decision(row, {}),
     "absent context field": lambda row: logged(row, {"x": 1} if row % 2 else {"y": 1}),
@@ -69,6 +72,7 @@ def test_columns_hold_what_the_lines_say(name, tmp_path, monkeypatch):
     path = tmp_path / "log.json"
     path.write_text("\n".join(json.dumps((REGULAR | IRREGULAR)[name](row)) for row in range(1, 200)))
     monkeypatch.setattr(text, "BLOCK_SIZE", path.stat().st_size * 2 // 3)
+    monkeypatch.setattr(json_shapes, "_PIECE_BYTES", 2000)
     rows, quick = contents(path)
     assert hasattr(rows.contexts, "width") == (name in REGULAR)
     monkeypatch.setattr(json_shapes.ShapeDecoder, "decode", lambda *_: None)

@@ -14,6 +14,7 @@ from kwikbandit.core.context import MAX_DEPTH, Text
 from kwikbandit.core.decision import ActionId
 from kwikbandit.core.errors import brief
 from kwikbandit.core.rewards import LARGEST_REWARD
+from kwikbandit.features.keys import names_an_id
 from kwikbandit.features.reading import read_context
 from kwikbandit.offline.formats import personalizer
 from kwikbandit.offline.formats.events import Event, Parsed, feature_value, finite, read_label
@@ -283,6 +284,8 @@ def _features(source: dict[str, Any], into: dict[str, Any] | None = None, depth:
         raise ValueError(f"its features are nested deeper than the limit of {MAX_DEPTH - 2} levels")
     for name, value in source.pairs if isinstance(source, _Repeats) else source.items():
         plain = type(value) is str or (type(value) is float and abs(value) <= LARGEST_REWARD)
+        # As in `choose`, the integers of a field that is named like an id are categories.
+        plain = plain or (type(value) is int and names_an_id(name))
         if plain and name not in into and name[:1] != "_":
             into[name] = value
         elif name == "_text" and isinstance(value, str):

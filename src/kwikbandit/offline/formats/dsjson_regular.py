@@ -15,12 +15,13 @@ import polars as pl
 
 from kwikbandit.core.arrays import Floats, Ints
 from kwikbandit.core.rewards import LARGEST_REWARD
+from kwikbandit.features.keys import names_an_id
 from kwikbandit.offline.formats.dsjson import LineReader, read_context_of, without_dropping
 from kwikbandit.offline.formats.events import Event, Parsed
 from kwikbandit.offline.formats.times import posix_times
 from kwikbandit.offline.rows import MIN_PROBABILITY, Rows, repeated_texts
 from kwikbandit.tables.json_shapes import Decoded, Path, ShapeDecoder, as_frame, nested
-from kwikbandit.tables.text import count_byte, lines_of
+from kwikbandit.tables.text import lines_of
 
 _LABELS = ("_label_cost", "_label_probability", "_labelIndex")
 _COLUMNS = {*_LABELS, "c", "EventId", "Timestamp", "pdrop", "_skipLearn"}
@@ -35,24 +36,26 @@ def parse_dsjson(blocks: Iterator[bytes]) -> Iterator[Parsed]:
     """Read each block as columns if that gives the same rows, and otherwise line by line."""
     shapes, reader, done = ShapeDecoder(_is_text), LineReader(), 0
     for block in blocks:
-        count = count_byte(block, "\n")
-        if (regular := read_regular(block, count, shapes, reader)) is None:
+        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        if (regular := read_regular(block, ends, shapes, reader)) is None:
             for line, text in enumerate(lines_of(block), done + 1):
                 yield from reader.read(line, text)
         else:
             yield from regular
-        done += count
+        done += len(ends)
 
 
 def _is_text(path: Path) -> bool:
     return path[0] not in _COLUMNS or path == _CANDIDATES
 
 
-def read_regular(block: bytes, count: int, shapes: ShapeDecoder, reader: LineReader) -> list[Parsed] | None:
-    """Return the block's rows and a None for each line without an outcome, or None if it is irregular."""
-    decisions, checkpoints = block, []
-    characters = np.frombuffer(block, np.uint8)
-    if block[:1] != b"{" or (characters[np.flatnonzero(characters[:-1] == ord("\n")) + 1] != ord("{")).any():
+def read_regular(block: bytes, ends: Ints, shapes: ShapeDecoder, reader: LineReader) -> list[Parsed] | None:
+    """Return the block's rows and a None for each line without an outcome, or None if it is irregular.
+
+    `ends` are the places of its line ends.
+    """
+    decisions, checkpoints, count = block, [], len(ends)
+    if block[:1] != b"{" or (np.frombuffer(block, np.uint8)[ends[:-1] + 1] != ord("{")).any():
         lines = [line for line in block.split(b"\n") if line.strip()]
         checkpoints = [line for line in lines if not line.lstrip().startswith(b"{")]
         decisions = b"".join(line + b"\n" for line in lines if line.lstrip().startswith(b"{"))
@@ -125,15 +128,13 @@ def _numbers(decoded: Decoded, name: str) -> Floats:
 def _distinct_events(decoded: Decoded, rows: Ints, reader: LineReader) -> tuple[list[Event], Ints]:
     """Return an event for each distinct offer and action taken, and for each row the index of its own."""
     taken = decoded.columns["_labelIndex",].to_list()
-    rankings = list(map(bytes, decoded.texts.get(("a",), itertools.repeat(b"", len(taken)))))
+    rankings = decoded.texts.get(("a",), [b""] * len(taken))
     served = {text: _decode_ranking(text or b"[]") for text in set(rankings)}
-    offers = list(
-        zip(map(bytes, decoded.texts[_CANDIDATES]), map(served.__getitem__, rankings), taken, strict=True)
-    )
-    if len(rows) < len(offers):
-        offers = [offers[row] for row in rows.tolist()]
+    offers: Any = zip(decoded.texts[_CANDIDATES], map(served.__getitem__, rankings), taken, strict=True)
+    if len(rows) < len(taken):
+        offers = map(list(offers).__getitem__, rows.tolist())
     index_of: dict[Any, int] = defaultdict(itertools.count().__next__)
-    kinds = np.fromiter(map(index_of.__getitem__, offers), np.int64, len(offers))
+    kinds = np.fromiter(map(index_of.__getitem__, offers), np.int64, len(rows))
     return [
         reader.read_offer(text or b"[]", sorted(ranked), index) for text, ranked, index in index_of
     ], kinds
@@ -150,6 +151,8 @@ def _contexts(decoded: Decoded) -> pl.DataFrame:
         is_number = column.dtype.is_numeric() or column.dtype == pl.Boolean
         if column.dtype.is_float() and np.nanmax(np.abs(column.to_numpy()), initial=0) > LARGEST_REWARD:
             raise ValueError("a number that is too large")
+        if column.dtype.is_float() and names_an_id(str(path[-1])):
+            raise ValueError("ids of which some may be integers, and so categories")
         markers[path] = marker = number if is_number else str(number)
         by_marker[marker] = column
 

@@ -61,7 +61,8 @@ def parse_text(blocks: Iterator[bytes], format: str) -> Iterator[Parsed]:
 
 def _is_adf(lines: list[str]) -> bool:
     """Detect ADF, in which a run of lines has one label at most, and most lines have none."""
-    heads = [_words(text.partition("|")[0])[0] if text.strip() else None for text in lines]
+    words = functools.cache(_words)
+    heads = [words(text.partition("|")[0])[0] if text.strip() else None for text in lines]
     if any(head and head[0] in ("shared", "ccb") for head in heads):
         return True
     runs = [list(run) for blank, run in groupby(heads, key=lambda head: head is None) if not blank]
