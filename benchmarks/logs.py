@@ -1,5 +1,6 @@
 """Time of `fit` and of the estimators against Vowpal Wabbit's tools, and growth with the size of the log."""
 
+import compileall
 import itertools
 import json
 import re
@@ -354,6 +355,8 @@ def main():
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--only", choices=["open-bandit", "vw-files", "timed", "stages", "sizes"])
     asked = parser.parse_args()
+    # An installed package has bytecode. A checkout under PYTHONDONTWRITEBYTECODE would compile at each start.
+    compileall.compile_dir(kb.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as name:
         parts = {
             "open-bandit": lambda: compare_open_bandit(asked.data / "logs" / "obd"),
