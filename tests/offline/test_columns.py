@@ -47,6 +47,11 @@ def test_a_time_that_cannot_be_told_is_refused_with_the_cause():
         times_of(["Monday", "Friday"], "when", time="when")
 
 
+def test_a_given_format_overrules_the_one_that_the_dates_suggest(tmp_path):
+    (path := tmp_path / "log.csv").write_text("time,action,reward\n2020/07/10,a,1\n2020/07/10,b,0\n")
+    assert kb.read_log(path, time_format="%Y/%d/%m").summary.earliest == OCTOBER[0]
+
+
 def test_a_time_of_day_is_context_and_a_date_is_both():
     days = [dt.date(2020, 10, 7), dt.date(2020, 10, 25)]
     log = kb.read_log({"time": ["evening", "noon"], "date": days, "action": ["a", "b"], "reward": [0, 1]})

@@ -204,3 +204,21 @@ def test_a_late_json_field_is_found_among_nulls_and_strings_that_look_like_them(
     lines = ['{"a": null, "b": "x"}'] * 300 + ['{"a": null, "b": "x: null", "late": 1}']
     (path := tmp_path / "log.jsonl").write_text("\n".join(lines))
     assert read_table(path)["late"].to_list() == [None] * 300 + [1]
+
+
+@pytest.mark.parametrize("format", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d %Y"])
+@pytest.mark.parametrize("clock", ["", " %H:%M"])
+def test_dates_are_read_however_they_are_written(format, clock, tmp_path):
+    times = [dt.datetime(2020, 10, 7, 9, 30), dt.datetime(2020, 10, 25, 18, 5)]
+    (path := tmp_path / "t.csv").write_text(
+        "n,joined\n" + "".join(f"1,{it:{format}{clock}}\n" for it in times)
+    )
+    assert read_table(path)["joined"].to_list() == [it if clock else it.date() for it in times]
+
+
+@pytest.mark.parametrize(
+    "cells", [["7/10/2020", "8/10/2020"], ["1.2.13", "1.2.14"], ["3 cats 2020", "4 dogs 2021"]]
+)
+def test_what_may_be_other_dates_or_none_stays_text(cells, tmp_path):
+    (path := tmp_path / "t.csv").write_text("n,joined\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert read_table(path)["joined"].to_list() == cells

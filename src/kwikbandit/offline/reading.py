@@ -156,6 +156,7 @@ def read_log(
         *options.ignore,
         *options.free_text,
         *options.names_for("action", "request", "id"),
+        *(() if time_format is None else options.names_for("time")),
     ]
     if not isinstance(source, str | os.PathLike):
         reader = _Reader("the table", "row", skip_bad_rows, options)

@@ -33,7 +33,7 @@ def check_spelling(log: Log) -> None:
                 column = log.columns.roles["action"]
                 raise InputError(
                     f"column {brief(column)} has both {brief(other)} and {brief(action)}, "
-                    "which differ only in case, spacing or a last stop; spell them alike, "
+                    "which differ only in case, spacing, Unicode form or a last stop; spell them alike, "
                     f"or keep them apart with text=[{brief(column)}] (--text)"
                 )
 

@@ -1,12 +1,14 @@
 """Parse cells of text as numbers, booleans and dates, with one type a column for the whole file."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from unicodedata import normalize
 
 import polars as pl
 
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.tables.chunk import Chunk
+from kwikbandit.tables.dates import date_formats, moments, read_times
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?"]
 """These mean "missing" among numbers and dates. Among text they may be a country or a category."""
@@ -14,7 +16,7 @@ _POINT_NUMBER = r"^[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?$"
 _COMMA_NUMBER = r"^[-+]?([1-9]\d{0,2}([. ']\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?$"
 _CODE = r"^(0\d+|\d{19,})$"
 _MOMENT = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
-_ZONE = r"(Z|[-+]\d\d:?\d\d)$"
+_WRITTEN_DATE = r"^(\d\d?[-/. ]\w+[-/. ]\d{4}|\d{4}[/.]\d\d?[/.]\d\d?|\pL+ \d\d?,? \d{4})\b"
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "t"), "1") | dict.fromkeys(("no", "n", "false", "f"), "0")
 _SAMPLE = 4096
 _STRAY_SHARE = 0.01
@@ -48,15 +50,9 @@ def _dates(cells: pl.Series) -> pl.Series:
     return cells.str.to_date("%Y-%m-%d", strict=False)
 
 
-def moments(cells: pl.Series) -> pl.Series:
-    """Parse ISO 8601 times. Those with an offset are moved to UTC, and anything else becomes null."""
-    cells = cells.str.replace(" ", "T", literal=True).str.replace(r"(T\d\d:\d\d)($|[-+Z])", "${1}:00${2}")
-    zoned = cells.str.contains(_ZONE).fill_null(False)
-    plain = cells.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
-    if not zoned.any():
-        return plain
-    moved = cells.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False)
-    return moved.zip_with(zoned, plain.dt.replace_time_zone("UTC"))
+def _written_dates(format: str, has_clock: bool, cells: pl.Series) -> pl.Series:
+    times = read_times(cells, format).alias(cells.name)
+    return times if has_clock else times.dt.date()
 
 
 Parser = Callable[[pl.Series], pl.Series]
@@ -64,9 +60,9 @@ _TYPE_NAMES: dict[Parser, str] = {
     _point_numbers: "a number",
     _comma_numbers: "a number",
     _booleans: "true or false",
-    _dates: "a date",
     moments: "a time",
 }
+"""What each parser reads, if not a date."""
 
 
 def _present(cells: pl.Series) -> pl.Series:
@@ -140,9 +136,10 @@ class CellTypes:
                 continue
             values = parser(cells)
             if values.has_nulls():
+                kind = _TYPE_NAMES.get(parser, "a date")
                 for row in (values.is_null() & _present(cells)).arg_true():
                     problems[row] = (
-                        f"column {brief(name)} has {brief(cells[row])}, which is not {_TYPE_NAMES[parser]}; "
+                        f"column {brief(name)} has {brief(cells[row])}, which is not {kind}; "
                         "correct it, or have the column read as text"
                     )
             typed.append(self._narrow(cells, values) if values.dtype.is_float() else values)
@@ -174,7 +171,13 @@ class CellTypes:
         numbers = [_point_numbers, _comma_numbers]
         if self._separator == ";" and sample.str.contains(",", literal=True).any():
             numbers.reverse()
-        others = [moments] if sample.str.contains(_MOMENT).any() else [_booleans, _dates]
+        others: list[Parser] = [moments] if sample.str.contains(_MOMENT).any() else [_booleans, _dates]
+        # Dates in which the day or the month may come first have two formats, and stay text.
+        if (
+            2 * sample.str.contains(_WRITTEN_DATE).sum() > len(sample)
+            and len(formats := date_formats(cells)) == 1
+        ):
+            others = [partial(_written_dates, formats[0], sample.str.contains(":", literal=True).any())]
         fewest, best = len(sample), None
         for parser in [*numbers, *others]:
             if (misfits := parser(sample).null_count()) < fewest:

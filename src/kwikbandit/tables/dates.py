@@ -1,9 +1,8 @@
-"""Parse dates and times as people write them, in a column that is known to hold them."""
+"""Parse dates and times as people write them."""
 
 import polars as pl
 
 from kwikbandit.core.errors import InputError, brief
-from kwikbandit.tables.cells import moments
 
 ISO = "%Y-%m-%d"
 _LONG_YEARS = (
@@ -12,7 +11,19 @@ _LONG_YEARS = (
 )
 _SHORT_YEARS = ("%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d %B %y", "%d-%B-%y")
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f %#z", "T%H%M%S")
+_ZONE = r"(Z|[-+]\d\d:?\d\d)$"
 _TRIED_CELLS = 64
+
+
+def moments(cells: pl.Series) -> pl.Series:
+    """Parse ISO 8601 times. Those with an offset are moved to UTC, and anything else becomes null."""
+    cells = cells.str.replace(" ", "T", literal=True).str.replace(r"(T\d\d:\d\d)($|[-+Z])", "${1}:00${2}")
+    zoned = cells.str.contains(_ZONE).fill_null(False)
+    plain = cells.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
+    if not zoned.any():
+        return plain
+    moved = cells.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False)
+    return moved.zip_with(zoned, plain.dt.replace_time_zone("UTC"))
 
 
 def read_times(cells: pl.Series, format: str = ISO) -> pl.Series:
