@@ -168,12 +168,13 @@ def write_nested(table, path):
     table.select("action", "reward", "probability", context=context).write_ndjson(path)
 
 
-def write_personalizer(table, path, varying=False):
-    """With `varying`, the actions' features differ from line to line."""
+def write_personalizer(table, path, item=lambda place, it: (it, it)):
+    """`item` gives the number and the price of each line's candidates."""
     with path.open("w") as file:
         for place, row in enumerate(table.iter_rows(named=True)):
             action, reward, probability = (row.pop(name) for name in ("action", "reward", "probability"))
-            multi = [{"_tag": f"item{it}", "j": [{"price": it + varying * place}]} for it in range(ACTIONS)]
+            items = (item(place, it) for it in range(ACTIONS))
+            multi = [{"_tag": f"item{number}", "j": [{"price": price}]} for number, price in items]
             user = {name: value for name, value in row.items() if value is not None}
             context = {"FromUrl": [{"user": user}], "_multi": multi}
             label = {"_label_cost": -reward, "_label_probability": probability, "_labelIndex": action - 1}
@@ -187,11 +188,11 @@ def compare_stages(folder, rows):
     shapes |= {f"mixed, {kind}": (mixed_log, kind, WRITERS[kind]) for kind in ("csv", "parquet", "jsonl")}
     shapes["nested context, jsonl"] = numbers, "jsonl", write_nested
     shapes["mixed, Personalizer"] = mixed_log, "dsjson", write_personalizer
-    shapes["the same, new action features in each line"] = (
-        lambda count: mixed_log(count // 10),
-        "dsjson",
-        partial(write_personalizer, varying=True),
-    )
+    for name, item in {
+        "other items in each line": lambda place, it: (100 * it + hash((place, it)) % 100, it),
+        "new action features in each line": lambda place, it: (it, place + it / ACTIONS),
+    }.items():
+        shapes[f"the same, {name}"] = mixed_log, "dsjson", partial(write_personalizer, item=item)
     lines = []
     for name, (make, kind, write) in shapes.items():
         # The first run loads the kernels.

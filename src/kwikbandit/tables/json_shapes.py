@@ -203,6 +203,11 @@ class _Texts:
         self._colons = 0
 
     def add(self, values: list[msgspec.Raw]) -> None:
+        if values and values.count(values[0]) == len(values):
+            # Candidates mostly repeat, and one object for them all is hashed only once.
+            self._texts += [text := bytes(values[0])] * len(values)
+            self._colons += text.count(b":") * len(values)
+            return
         # Joining and splitting is several times faster than converting each value. JSON holds no NUL.
         joined = b"\0".join(values)
         self._texts += joined.split(b"\0") if values else ()

@@ -25,6 +25,13 @@ def personalizer(row):
     return {"FromUrl": [{"user": {"user_id": row, "w": row / 2}}, {"user": {"town": "x"}, "n": True}]}
 
 
+def offering(candidate):
+    """Lines whose candidates are `candidate(row, place)`."""
+    return lambda row: decision(
+        row, {}, c={"x": row, "_multi": [candidate(row, place) for place in range(3)]}
+    )
+
+
 def logged(row, context, **more):
     return {"action": "ab"[row % 2], "reward": row % 3 / 2, "probability": 0.5, "context": context} | more
 
@@ -40,6 +47,24 @@ REGULAR = {
     "checkpoints": lambda row: decision(row, plain(row)) if row % 9 else [{"Offset": "5"}],
     "absent floats": lambda row: decision(row, {"x": 1, **({"s": {"y": row / 4}} if row % 3 else {})}),
     "whole ids": lambda row: decision(row, {"u": {"user_id": row % 7, "paid": row}}),
+    "items in turn": offering(lambda row, at: {"_tag": f"i{(row + at) % 9}", "n": (row + at) % 9}),
+    "scored items": offering(
+        lambda row, at: {
+            "_tag": f"é:{at}",
+            "a": {"score": row / 7, "n": row, "shop_id": at, "on": at > 0},
+            "t": ["x"],
+        }
+    ),
+    "scored wrapped items": offering(
+        lambda row, at: {"_tag": at, "i": {"constant": 1, "id": "x"}, "j": [{"n": row}, {"s": "a\nb"}]}
+    ),
+    "untagged items": offering(lambda row, at: {"n": row + at / 3}),
+    "tags that repeat": offering(lambda row, at: {"_tag": f"i{row * at}" if row % 2 else "i", "n": row}),
+    "tags of two types": offering(lambda row, at: {"_tag": 3 * row + at if row % 2 else 0.5}),
+    "bare items": offering(lambda row, at: {"_tag": f"i{row}{at}" if at else "$"}),
+    "unlike items": offering(lambda row, at: {"_tag": at, "abc"[at]: row}),
+    "items with text": offering(lambda row, at: {"_tag": at, "_text": f"red {row}"}),
+    "items with a tag mark": offering(lambda row, at: {"_tag": at, "$": row}),
     "contexts": lambda row: logged(row, {"u": {"age": row, "at": "9:30"}, "v": [row, 0.5]}),
     "candidates": lambda row: logged(row, {"x": row / 2}, candidates=["a", "b"]),
 }
@@ -49,6 +74,8 @@ IRREGULAR = {
     "null": lambda row: decision(row, {"FromUrl": [{"n": None if row % 50 == 0 else "x"}]}),
     "mixed types": lambda row: decision(row, {"n": "x" if row == 100 else 1}),
     "ids of two types": lambda row: decision(row, {"shop_id": row if row % 2 else 0.5}),
+    "a slate": offering(lambda row, at: {"_tag": at, **({"_slot_id": 0} if row == 100 else {})}),
+    "a bad item": offering(lambda row, at: 5 if row == 100 else {"_tag": at, "n": row}),
     "bad label": lambda row: decision(row, plain(row), **({"_labelIndex": 3} if row == 100 else {})),
     "half a label": lambda row: {"_label_Action": 1, "c": {}} if row == 100 else decision(row, {}),
     "absent context field": lambda row: logged(row, {"x": 1} if row % 2 else {"y": 1}),
@@ -61,7 +88,7 @@ def contents(path):
     rows = concatenate([partition.load() for partition in log.partitions])
     table = log.to_polars().drop("context").to_dicts()
     for row in table:
-        row["candidates"] = json.loads(row.get("candidates") or "null")
+        row |= {name: json.loads(row.get(name) or "null") for name in ("candidates", "features")}
     hashes = log.fingerprint()
     seen = [hashes[view]["hashes"].tolist() for view in ("rows", "stamps")]
     return rows, (rows.raw_contexts(), table, seen, log.bad_rows, log.unfinished)

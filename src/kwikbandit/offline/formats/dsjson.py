@@ -43,17 +43,21 @@ class _Candidates:
         self.as_json = functools.lru_cache(maxsize=16)(self._as_json)
 
     def read(self, given: list[dict[str, Any]]) -> dict[ActionId, Any]:
-        """Return the features by id. Ids are the tags if each action has its own, and else indices from 0."""
-        tags = [action.get("_tag") for action in given]
-        named = all(type(tag) in (str, int) for tag in tags) and len(set(tags)) == len(tags)
-        ids: list[Any] = tags if named else list(range(len(given)))
+        """Return the features by id."""
+        ids = candidate_ids([action.get("_tag") for action in given])
         if given != self._given or ids != list(self._offered):
-            self._offered, self._given = dict(zip(ids, map(_action_features, given), strict=True)), given
+            self._offered, self._given = dict(zip(ids, map(action_features, given), strict=True)), given
             self.as_json.cache_clear()
         return self._offered
 
     def _as_json(self, *eligible: ActionId) -> str:
         return to_json({action: self._offered[action] for action in eligible})
+
+
+def candidate_ids(tags: Sequence[Any]) -> list[ActionId]:
+    """Return the tags if each candidate has its own, and else indices from 0."""
+    named = set(map(type, tags)) <= {str, int} and len(set(tags)) == len(tags)
+    return list(tags if named else range(len(tags)))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -89,7 +93,6 @@ class LineReader:
 
     def __init__(self) -> None:
         self._candidates, self._decoder = _Candidates(), _Decoder()
-        self._decode_candidates = functools.lru_cache(maxsize=16)(self._decode_multi)
 
     def read(self, line: int, text: str) -> Sequence[Parsed]:
         if not text.strip():
@@ -105,15 +108,10 @@ class LineReader:
         except KeyError as error:
             return [BadRow(line, f"it has no {error}, which the outcome of a slot needs")]
 
-    def read_offer(self, multi: bytes, served: list[int], index: int) -> Event:
-        """Read a line that has only this `_multi`, `a` and `_labelIndex`, for its action and candidates."""
-        label = {"_label_cost": 0, "_label_probability": 1, "_labelIndex": index}
-        (event,) = _events(label | {"a": served, "c": self._decode_candidates(multi)}, self._candidates)
-        assert event is not None
-        return event
-
-    def _decode_multi(self, multi: bytes) -> dict[str, Any]:
-        return parse_object(f'{{"_multi":{multi.decode()}}}', self._decoder)
+    def read_candidate(self, text: bytes) -> tuple[Any, str]:
+        """Read one object of a `_multi`, for its tag and its features as JSON text."""
+        candidate = parse_object(text.decode(), self._decoder)
+        return candidate.get("_tag"), to_json(action_features(candidate))
 
 
 def _events(record: dict[str, Any], candidates: _Candidates) -> list[Event | None]:
@@ -158,13 +156,13 @@ def _events(record: dict[str, Any], candidates: _Candidates) -> list[Event | Non
         for position, outcome in enumerate(outcomes):
             context = read_context_of(shared, slots[position] if position < len(slots) else None)
             ranking, probabilities = (_listed(outcome[key]) for key in ("_a", "_p"))
-            ranked = [_at(ids, index, "_a") for index in ranking]
+            ranked = [id_at(ids, index, "_a") for index in ranking]
             if not (ranked and probabilities):
                 raise ValueError("the outcome of a slot has no action in _a, or no probability in _p")
             # An outcome may list every eligible action, or only the one taken.
             eligible = [action for action in ids if action in ranked]
             if not isinstance(outcome["_a"], list):
-                allowed = [_at(ids, index, "_inc") for index in _listed(outcome.get("_inc", []))] or ids
+                allowed = [id_at(ids, index, "_inc") for index in _listed(outcome.get("_inc", []))] or ids
                 taken = {earlier.action for earlier in events if earlier}
                 eligible = [it for it in ids if it in ranked or (it in allowed and it not in taken)]
             events.append(
@@ -175,24 +173,33 @@ def _events(record: dict[str, Any], candidates: _Candidates) -> list[Event | Non
     served, probabilities = (_listed(record.get(key, [])) if "c" in record else [] for key in ("a", "p"))
     if not all(type(index) is int for index in served):
         raise ValueError(f"a is {brief(served)}, but must list places in _multi")
-    # Vowpal Wabbit does not read `a`, so some writers count it from 0.
-    served = [index + 1 for index in served] if 0 in served else served
+    served = counted_from_one(served)
     if not offered:
         action = labels.get("_label_action")
         if type(action) is not int or action < 1:
             raise ValueError(f"the action is {brief(action)}, but actions are numbered from 1")
     elif "_labelindex" in labels:
-        action = _at(ids, labels["_labelindex"], "_labelIndex")
+        action = id_at(ids, labels["_labelindex"], "_labelIndex")
     else:
         number = labels.get("_label_action", served[0] if served else 0)
-        action = _at(ids, number - 1 if type(number) is int else number, "the action")
+        action = id_at(ids, number - 1 if type(number) is int else number, "the action")
     probability = labels.get("_label_probability", probabilities[0] if probabilities else None)
     probability = without_dropping(probability, probabilities, dropped)
-    eligible = ids
-    if served and offered and sorted(served) != list(range(1, len(ids) + 1)):
-        shown = {_at(ids, index - 1, "a") for index in served}
-        eligible = [other for other in ids if other in shown or other == action]
+    eligible = eligible_ids(ids, served, action)
     return [event(action, labels.get("_label_cost"), probability, read_context_of(shared), eligible, 0)]
+
+
+def counted_from_one(served: list[int]) -> list[int]:
+    """Vowpal Wabbit does not read `a`, so some writers count it from 0."""
+    return [index + 1 for index in served] if 0 in served else served
+
+
+def eligible_ids(ids: list[ActionId], served: list[int], action: ActionId) -> list[ActionId]:
+    """Return the ids at the places in `a`, with the action taken. If `a` is empty, all were eligible."""
+    if not (served and ids) or sorted(served) == list(range(1, len(ids) + 1)):
+        return ids
+    shown = {id_at(ids, index - 1, "a") for index in served}
+    return [other for other in ids if other in shown or other == action]
 
 
 def without_dropping(probability: Any, listed: list[Any], dropped: float) -> Any:
@@ -249,7 +256,7 @@ def read_context_of(shared: dict[str, Any], slot: dict[str, Any] | None = None) 
     return context | {"slot": _features(slot)}
 
 
-def _action_features(action: dict[str, Any]) -> dict[str, Any]:
+def action_features(action: dict[str, Any]) -> dict[str, Any]:
     """Return an action's features. Personalizer put them under `j`, and repeated the id under `i`."""
     repeats_id = isinstance(action.get("i"), dict) and action["i"].keys() <= {"constant", "id"}
     if _holds_objects(action, "j") or (repeats_id and action.get("j") is None):
@@ -271,7 +278,7 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _at(ids: list[ActionId], index: Any, name: str) -> ActionId:
+def id_at(ids: list[ActionId], index: Any, name: str) -> ActionId:
     if type(index) is not int or not 0 <= index < len(ids):
         raise ValueError(f"{name} points outside the {len(ids)} actions in _multi")
     return ids[index]

@@ -1,13 +1,10 @@
 """A fast path for blocks of DSJSON whose contexts are built alike, as one application writes them.
 
-It decides nothing itself. `dsjson` reads one context, whose values are markers for the columns, and one
-line for each distinct set of candidates and action taken.
+It decides nothing itself: `dsjson_columns` applies the rules of `dsjson` to whole columns.
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,20 +12,16 @@ import polars as pl
 
 from kwikbandit.core.arrays import Floats, Ints
 from kwikbandit.core.rewards import LARGEST_REWARD
-from kwikbandit.features.keys import names_an_id
 from kwikbandit.offline.formats.dsjson import LineReader, read_context_of, without_dropping
-from kwikbandit.offline.formats.events import Event, Parsed
+from kwikbandit.offline.formats.dsjson_columns import CANDIDATES, as_features, distinct_offers
+from kwikbandit.offline.formats.events import Parsed
 from kwikbandit.offline.formats.times import posix_times
 from kwikbandit.offline.rows import MIN_PROBABILITY, Rows, repeated_texts
-from kwikbandit.tables.json_shapes import Decoded, Path, ShapeDecoder, as_frame, nested
+from kwikbandit.tables.json_shapes import Decoded, Path, ShapeDecoder
 from kwikbandit.tables.text import lines_of
 
 _LABELS = ("_label_cost", "_label_probability", "_labelIndex")
 _COLUMNS = {*_LABELS, "c", "EventId", "Timestamp", "pdrop", "_skipLearn"}
-_CANDIDATES = ("c", "_multi")
-_FIRST_MARKER = 1 << 30
-"""Markers are so large that two which were added up are no marker."""
-_decode_ranking = msgspec.json.Decoder(frozenset[int]).decode
 _decode_probabilities = msgspec.json.Decoder(list[float]).decode
 
 
@@ -46,7 +39,7 @@ def parse_dsjson(blocks: Iterator[bytes]) -> Iterator[Parsed]:
 
 
 def _is_text(path: Path) -> bool:
-    return path[0] not in _COLUMNS or path == _CANDIDATES
+    return path[0] not in _COLUMNS or path == CANDIDATES
 
 
 def read_regular(block: bytes, ends: Ints, shapes: ShapeDecoder, reader: LineReader) -> list[Parsed] | None:
@@ -100,20 +93,20 @@ def _rows(decoded: Decoded, count: int, reader: LineReader) -> Rows:
         values = decoded.columns.get((name,))
         return None if values is None else values[kept].cast(pl.String)
 
-    events, kinds = _distinct_events(decoded, kept, reader)
-    index_of = {action: index for index, action in enumerate(dict.fromkeys(it.action for it in events))}
+    offers, kinds = distinct_offers(decoded, kept, reader)
+    index_of = {action: index for index, action in enumerate(dict.fromkeys(it.action for it in offers))}
     contexts, times, ids = _contexts(decoded), column("Timestamp"), column("EventId")
     return Rows(
         contexts if len(kept) == count or not contexts.width else contexts[kept],
         list(index_of),
-        np.array([index_of[event.action] for event in events])[kinds],
+        np.array([index_of[offer.action] for offer in offers])[kinds],
         0.0 - costs,
         probabilities,
         weights=1 / (1 - dropped) if dropped.any() else None,
         times=None if times is None else posix_times(times, {}),
         ids=None if ids is None else ids.alias("id"),
-        candidates=repeated_texts("candidates", [event.candidates for event in events], kinds),
-        features=repeated_texts("features", [event.features for event in events], kinds),
+        candidates=repeated_texts("candidates", [offer.candidates for offer in offers], kinds),
+        features=repeated_texts("features", [offer.features for offer in offers], kinds),
         omits_nulls=True,
     )
 
@@ -125,41 +118,9 @@ def _numbers(decoded: Decoded, name: str) -> Floats:
     return column.cast(pl.Float64).to_numpy()
 
 
-def _distinct_events(decoded: Decoded, rows: Ints, reader: LineReader) -> tuple[list[Event], Ints]:
-    """Return an event for each distinct offer and action taken, and for each row the index of its own."""
-    taken = decoded.columns["_labelIndex",].to_list()
-    rankings = decoded.texts.get(("a",), [b""] * len(taken))
-    served = {text: _decode_ranking(text or b"[]") for text in set(rankings)}
-    offers: Any = zip(decoded.texts[_CANDIDATES], map(served.__getitem__, rankings), taken, strict=True)
-    if len(rows) < len(taken):
-        offers = map(list(offers).__getitem__, rows.tolist())
-    index_of: dict[Any, int] = defaultdict(itertools.count().__next__)
-    kinds = np.fromiter(map(index_of.__getitem__, offers), np.int64, len(rows))
-    return [
-        reader.read_offer(text or b"[]", sorted(ranked), index) for text, ranked, index in index_of
-    ], kinds
-
-
 def _contexts(decoded: Decoded) -> pl.DataFrame:
-    """Return the columns under `c`, named and typed as `dsjson` would have them."""
+    """Return the columns under `c`."""
     columns = {path[1:]: column for path, column in decoded.columns.items() if path[0] == "c"}
     if any(path[0] == "_slots" for path in columns):
         raise ValueError("slots")
-    markers: dict[Path, int | str] = {}
-    by_marker: dict[Any, pl.Series] = {}
-    for number, (path, column) in enumerate(columns.items(), _FIRST_MARKER):
-        is_number = column.dtype.is_numeric() or column.dtype == pl.Boolean
-        if column.dtype.is_float() and np.nanmax(np.abs(column.to_numpy()), initial=0) > LARGEST_REWARD:
-            raise ValueError("a number that is too large")
-        if column.dtype.is_float() and names_an_id(str(path[-1])):
-            raise ValueError("ids of which some may be integers, and so categories")
-        markers[path] = marker = number if is_number else str(number)
-        by_marker[marker] = column
-
-    def filled(value: Any) -> Any:
-        if isinstance(value, dict):
-            parts = {name: filled(part) for name, part in value.items()}
-            return {name: part for name, part in parts.items() if not isinstance(part, dict) or part}
-        return by_marker[value].cast(pl.Float64) if isinstance(value, float) else by_marker[value]
-
-    return as_frame(filled(read_context_of(nested(markers))))
+    return as_features(columns, read_context_of)
