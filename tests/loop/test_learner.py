@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 
 import kwikbandit as kb
-from kwikbandit.loop import Snapshot, UnavailableError, drivers, learner, snapshots
+from kwikbandit.loop import Snapshot, UnavailableError, closing, drivers, learner, snapshots
 from kwikbandit.loop.internals import runtime_of
 from kwikbandit.loop.state import read_state
-from tests.loop.conftest import close_windows, eventually, step, teach, totals
+from tests.loop.conftest import close_windows, eventually, state_of, step, teach, totals
 
 CONTEXT = {"x": 0.5}
 
@@ -29,6 +29,45 @@ def test_followers_get_what_the_learner_learns(opener):
     assert best_action(follower) == "c"
     assert follower.predict(CONTEXT) == leader.model().predict(CONTEXT)
     eventually(lambda: follower.status().lag == 0)
+
+
+def learned_in_the_background(slot):
+    follower = runtime_of(slot).follower
+    follower.background_step(state_of(slot))
+    return follower.replica.examples
+
+
+def test_a_follower_learns_closed_windows_after_the_learner(opener, monkeypatch, no_background_work):
+    monkeypatch.setattr(learner, "LEASE", 1000)
+    monkeypatch.setattr("kwikbandit.loop.follower._LONGEST_REST_SECONDS", 0)
+    monkeypatch.setattr("kwikbandit.loop.follower._LEARNER_WAIT_SECONDS", 1000)
+    follower, leader = opener(["a", "b"], reward_window=0), opener()
+    follower.choose()
+    step(leader)
+    assert learned_in_the_background(follower) == 1
+    follower.choose()
+    closing.close_windows(runtime_of(leader).database, leader.name)
+    assert learned_in_the_background(follower) == 1
+    step(leader)
+    assert learned_in_the_background(follower) == 2
+
+
+@pytest.mark.parametrize("reason", ["the learner is slow", "the learner has gone", "learning on arrival"])
+def test_a_follower_goes_ahead_of_the_learner(opener, monkeypatch, no_background_work, reason):
+    monkeypatch.setattr(learner, "LEASE", 1000)
+    monkeypatch.setattr("kwikbandit.loop.follower._LEARNER_WAIT_SECONDS", 0 if "slow" in reason else 1000)
+    follower = opener(["a", "b"], default_reward=None if "arrival" in reason else 0)
+    leader, follower_decision = opener(), follower.choose()
+    leader.reward(follower_decision.id, 1)
+    leader.configure(reward_window=0)
+    runtime_of(follower).follower.refresh(max_backlog=0)
+    closing.close_windows(runtime_of(leader).database, leader.name)
+    step(leader)
+    runtime_of(leader).database.run("UPDATE kwik_bandits SET applied = 0")
+    if "gone" in reason:
+        runtime_of(leader).learner.release_lease()
+    assert runtime_of(follower).follower.replica.examples == 0
+    assert learned_in_the_background(follower) == 1
 
 
 def test_one_learner_at_a_time_and_another_when_it_falls_silent(opener, monkeypatch):

@@ -30,6 +30,7 @@ _LEARNING_SHARE = 0.05
 """The share of the time for which a follower may learn in the background."""
 _LONGEST_REST_SECONDS = 2.0
 _LARGE_BACKLOG, _SNAPSHOT_WAIT_SECONDS = 250, 2.0
+_LEARNER_WAIT_SECONDS = 0.5
 logger = logging.getLogger("kwikbandit")
 
 
@@ -49,7 +50,7 @@ class Follower:
         self.replica: Replica | None = None
         self._process_number = self._loads = 0
         self._rest_until = 0.0
-        self._behind_since = math.inf
+        self._behind_since = self._learner_wait_ends = math.inf
         self._exposure_seen = 0.0, 0
 
     def background_step(self, state: State) -> None:
@@ -65,22 +66,34 @@ class Follower:
         elif state.snapshot > replica.position:
             self.refresh(FEW_EXAMPLES)
         elif (state.position, state.journal_nonce) == (replica.position, self.state.journal_nonce):
-            self._behind_since = math.inf
+            self._behind_since = self._learner_wait_ends = math.inf
         else:
-            self._learn_sparingly(state.lessons - replica.examples)
+            self._learn_sparingly(state, state.lessons - replica.examples)
 
-    def _learn_sparingly(self, backlog: int) -> None:
+    def _learn_sparingly(self, state: State, backlog: int) -> None:
         """Learn for a small share of the time, so that deciding keeps the rest."""
         now = time.monotonic()
         self._behind_since = min(self._behind_since, now)
         # Loading a snapshot is far cheaper than learning a large backlog. One comes in time only if traffic
         # is heavy for the model's size (see `learner`), so the wait is bounded.
         awaits_snapshot = backlog > _LARGE_BACKLOG and now < self._behind_since + _SNAPSHOT_WAIT_SECONDS
-        if now >= self._rest_until and not awaits_snapshot:
-            started = time.thread_time()
+        if now >= self._rest_until and not awaits_snapshot and not self._awaits_learner(state, now):
+            started, self._learner_wait_ends = time.thread_time(), math.inf
             self.learn_next_run()
             rest = (time.thread_time() - started) / _LEARNING_SHARE
             self._rest_until = time.monotonic() + min(rest, _LONGEST_REST_SECONDS)
+
+    def _awaits_learner(self, state: State, now: float) -> bool:
+        """Whether to let the learner finish the latest windows first.
+
+        Every copy of a model refits at the same example. If the learner and a follower did so at once, they
+        could take all the cores from requests. Rewards that are learned on arrival are not held back.
+        """
+        is_learning = state.applied < state.position and state.now < state.lease_ends
+        if not is_learning or state.settings.default_reward is None:
+            return False
+        self._learner_wait_ends = min(self._learner_wait_ends, now + _LEARNER_WAIT_SECONDS)
+        return now < self._learner_wait_ends
 
     def refresh(self, max_backlog: int = journal.MAX_RUN) -> Replica:
         """Take the latest snapshot, settings and actions, and any later examples up to `max_backlog`.

@@ -66,8 +66,11 @@ class Learner:
         if done and closing_is_due:
             closing_is_due = closing.close_windows(self.database, self.name)
             self._next_closing = time.monotonic() + (0.0 if closing_is_due else closing.interval(state))
-            _, done = self.follower.learn_next_run()
+            replica, done = self.follower.learn_next_run()
         state = read_state(self.database, self.name)
+        # Followers wait for this report before they learn the same windows.
+        if done and not closing_is_due and not self._renew_lease(state, replica, is_idle=True):
+            return False
         if self._wants_snapshot(state):
             self.save(only_if_wanted=True)
         return self._prune(state) or not done or closing_is_due
