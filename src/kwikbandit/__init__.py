@@ -15,7 +15,10 @@ from kwikbandit.rules.usage import Usage
 
 if TYPE_CHECKING:
     from kwikbandit import conformance, experts, kwik, policies
+    from kwikbandit import loop as loop
+    from kwikbandit import offline as offline
     from kwikbandit import service as service
+    from kwikbandit import simulation as simulation
     from kwikbandit.core.spaces import Ball, Box, Polytope, Product, Simplex
     from kwikbandit.loop import connect
     from kwikbandit.offline import Log, compare, evaluate, read_log
@@ -59,7 +62,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that importing the package loads only what a decision needs.
-_SUBPACKAGES = ("conformance", "experts", "kwik", "policies", "service")
+_SUBPACKAGES = ("conformance", "experts", "kwik", "loop", "offline", "policies", "service", "simulation")
 _HOMES = {
     **dict.fromkeys(("Ball", "Box", "Polytope", "Product", "Simplex"), "core.spaces"),
     **dict.fromkeys(("Log", "compare", "evaluate", "read_log"), "offline"),

@@ -4,6 +4,7 @@ import pytest
 
 import kwikbandit as kb
 from kwikbandit.loop import backup, restore
+from kwikbandit.loop.internals import runtime_of
 from tests.loop.conftest import close_windows, eventually, teach, totals
 from tests.loop.test_schema import restore as restore_released
 
@@ -69,6 +70,23 @@ def test_nothing_but_an_unused_backup_is_overwritten(database, slot, tmp_path):
     assert slot.status().decisions == 1
 
 
+def test_a_restored_file_gets_its_write_ahead_log_on_first_use(database, slot, tmp_path):
+    slot.choose()
+    backup(database, tmp_path / "copy.db")
+    restore(tmp_path / "copy.db", tmp_path / "new.db")
+    with kb.connect(tmp_path / "new.db", learn=False) as connection:
+        settings = "SELECT * FROM pragma_journal_mode, pragma_page_size, pragma_auto_vacuum"
+        assert runtime_of(connection).database.run(settings) == [("wal", 512, 2)]
+
+
+def test_a_backup_can_be_restored_into_an_empty_database_that_is_open(database, slot, tmp_path):
+    slot.choose()
+    backup(database, tmp_path / "copy.db")
+    with kb.connect(tmp_path / "new.db", learn=False) as connection:
+        restore(tmp_path / "copy.db", tmp_path / "new.db")
+        assert connection["home"].status().decisions == 1
+
+
 def test_a_backup_before_an_upgrade_leaves_the_schema_alone(database, tmp_path):
     restore_released("0.1.0.db", database, tmp_path)
     backup(database, tmp_path / "copy.db")
@@ -79,3 +97,8 @@ def test_a_backup_before_an_upgrade_leaves_the_schema_alone(database, tmp_path):
     restore(tmp_path / "copy.db", tmp_path / "new.db")
     with kb.connect(tmp_path / "new.db", learn=False) as connection:
         assert totals(connection["home"]) == (32, 11.5)
+
+
+def test_a_script_may_start_with_a_backup(monkeypatch):
+    monkeypatch.delattr(kb, "loop")
+    assert kb.loop.backup is backup

@@ -8,7 +8,7 @@ from pathlib import Path
 from kwikbandit.core.errors import InputError
 from kwikbandit.loop import schema
 from kwikbandit.loop.database import Database, Session
-from kwikbandit.loop.drivers import SQLite, driver_for
+from kwikbandit.loop.drivers import Driver, SQLite, driver_for
 from kwikbandit.loop.errors import UnavailableError
 from kwikbandit.persistence.modelfile import sync_folder
 
@@ -44,10 +44,9 @@ def backup(database: Target, path: Target) -> int:
             with tempfile.TemporaryDirectory(dir=target.path.parent, prefix=".kwik-backup-") as folder:
                 partial_copy = Path(folder, "whole")
                 partial_copy.touch(0o600)
-                with closing(Database(SQLite(str(partial_copy)))) as copy:
+                with closing(_open_to_fill(SQLite(str(partial_copy)))) as copy:
                     count = _copy(source, copy)
                     copy.run(f"PRAGMA application_id={_BACKUP_APPLICATION_ID}")
-                    copy.run("PRAGMA journal_mode=DELETE")
                 partial_copy.replace(target.path)
             sync_folder(target.path.parent)
         except OSError as error:
@@ -84,11 +83,17 @@ def restore(path: Target, database: Target) -> int:
     """
     with (
         closing(schema.open_existing(path, read_only=True)) as source,
-        closing(Database(driver_for(database))) as target,
+        closing(_open_to_fill(driver_for(database))) as target,
     ):
         count = _copy(source, target)
         schema.migrate(target)
     return count
+
+
+def _open_to_fill(driver: Driver) -> Database:
+    if isinstance(driver, SQLite):
+        driver.starts_write_ahead_log = False
+    return Database(driver)
 
 
 def _copy(source: Database, target: Database) -> int:

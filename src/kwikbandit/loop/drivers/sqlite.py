@@ -19,9 +19,10 @@ _FREE_BYTES_KEPT, _SHRINK_SECONDS = 1 << 20, 0.002
 
 # A commit writes each page that it touches whole, so small pages mean few bytes.
 _PRAGMAS_OF_A_NEW_FILE = ("page_size=512", "auto_vacuum=INCREMENTAL")
+_WRITE_AHEAD_LOG = ("journal_mode=WAL", "synchronous=FULL")
+# Deleting a rollback journal is what commits, and only this level flushes the deletion.
+_ROLLBACK_JOURNAL = ("synchronous=EXTRA",)
 _PRAGMAS = (
-    "journal_mode=WAL",
-    "synchronous=FULL",
     "fullfsync=ON",
     "secure_delete=ON",
     "max_page_count=4294967294",
@@ -57,6 +58,8 @@ class SQLite(Driver):
         self.path = Path(path).expanduser().resolve()
         self._file, self._wal = str(self.path), f"{self.path}-wal"
         self._inode: int | None = None
+        self.starts_write_ahead_log = True
+        """Without this log, filling a new file writes each page once. A file that has one keeps it."""
 
     def connect(self) -> sqlite3.Connection:
         if self._inode is not None:
@@ -69,7 +72,8 @@ class SQLite(Driver):
         # SQLite's own clock has only milliseconds.
         connection.create_function("kwik_now", 0, lambda: time.time())
         is_new = self._pragma(connection, "page_count") == 0
-        for setting in (*(_PRAGMAS_OF_A_NEW_FILE if is_new else ()), *_PRAGMAS):
+        journal = _WRITE_AHEAD_LOG if self.starts_write_ahead_log else _ROLLBACK_JOURNAL
+        for setting in (*(_PRAGMAS_OF_A_NEW_FILE if is_new else ()), *journal, *_PRAGMAS):
             self.run(connection, f"PRAGMA {setting}")
         self._inode, connection.wal_inode = self._inode or _inode(self._file), _inode(self._wal)
         return connection
