@@ -39,6 +39,19 @@ def test_a_sample_is_even_over_time_and_over_slots(wall, opener, monkeypatch):
     assert not len(recent.sample(runtime_of(slot).database, state_of(slot), wall.now + 1)[0])
 
 
+def test_a_sparse_sample_takes_runs_of_neighbours_and_is_still_even(opener, monkeypatch):
+    monkeypatch.setattr(recent, "SAMPLED", 40)
+    slot = opener(["a", "b"], policy="uniform")
+    slot.choose_many([None] * 2559)
+    state = state_of(slot)
+    plays, stride = recent.sample(runtime_of(slot).database, state, 0)
+    numbers = plays["seq"] - state.pruned
+    assert stride == 64
+    # The first run would start at the number 0, which no decision has.
+    assert Counter(numbers // 256) == {0: 3} | dict.fromkeys(range(1, 10), 4)
+    assert len(set(numbers // 4)) == 10
+
+
 def test_periods_merge():
     assert periods.merge([(59, 1, 1.0, 0), (60, 2, 0.5, 1), (119, 3, 1.0, 3)], 60) == [
         (0, 1, 1, 0),

@@ -23,6 +23,7 @@ from kwikbandit.loop.state import SEQ_BITS, State
 from kwikbandit.rollout import standings
 
 RECENT, RECENT_OPEN, SAMPLED = 50_000, 10_000, 8000
+_SPARSE_STRIDE, _LONGEST_RUN = 16, 8
 _PAGE = 500
 """Rows that are decoded at a time, while the process's other threads wait."""
 _SELECT = f"SELECT seq, time, {FINAL_REWARD}, record FROM kwik_decisions WHERE active = 1"
@@ -150,11 +151,14 @@ def sample(queries: Queries, state: State, since: float) -> tuple[Plays, int]:
     kept = range(state.pruned + 1, state.head + 1)
     first = kept.start + bisect_left(kept, since, key=partial(_time_of, queries))
     stride = 1 << ((state.head - first) // SAMPLED).bit_length() if first <= state.head else 1
-    blocks = np.arange(first // stride, state.head // stride + 1)
+    # Each row of a sparse sample would cost a read from the disk, so there a few neighbours go together.
+    run = min(max(stride // _SPARSE_STRIDE, 1), _LONGEST_RUN)
+    blocks = np.arange(first // (stride * run), state.head // (stride * run) + 1)
     # A fixed place in each block would always meet the same slot. Knuth's multiplicative hash scatters it,
     # and is the same on every call, so that a chart holds still.
-    seqs = blocks * stride + (blocks % (1 << 30) * 2654435761 >> 16) % stride
-    wanted = seqs[(first <= seqs) & (seqs <= state.head)].tolist()
+    runs = blocks * stride + (blocks % (1 << 30) * 2654435761 >> 16) % stride
+    seqs = np.add.outer(runs * run, np.arange(run))
+    wanted = seqs[(first <= seqs) & (seqs <= state.head)][-SAMPLED:].tolist()
     found = (
         queries.run(f"{_SELECT} AND seq IN {placeholders(len(chunk))} ORDER BY seq", *chunk)
         for chunk in queries.driver.chunks(wanted)
