@@ -90,8 +90,7 @@ class GroupTransaction:
         """What is to be written to the bandit's row."""
         self._rows: dict[str, Row] = {}
         """The new rows of the log, by id."""
-        self._id_prefix, self._exposure, self._is_full = new_id_prefix(), state.exposure, False
-        self._counts_decisions = self._settings.rules.needs_counters
+        self._id_prefix, self._exposure, self._is_full = "", state.exposure, False
         self._counters: StoredCounters | None = None
         self._reward_join: RewardJoin | None = None
 
@@ -118,7 +117,7 @@ class GroupTransaction:
     def _store_decisions(
         self, writes: list[DecisionWrite], with_own_ids: list[DecisionWrite]
     ) -> list[tuple[Write, Any]]:
-        state, changes = self._state, self._changes
+        state, changes, self._id_prefix = self._state, self._changes, new_id_prefix()
         if with_own_ids:
             self._join.find(_slot_ids(with_own_ids))
         results: list[tuple[Write, Any]] = [(write, self._add_rows(write)) for write in writes]
@@ -142,7 +141,7 @@ class GroupTransaction:
         if write.is_retry:
             return self._stored_records(write.id)
         counts, earlier = None, write.decided_under
-        if earlier is None or earlier.ignore != settings.ignore or self._counts_decisions:
+        if earlier is None or earlier.ignore != settings.ignore or settings.rules.needs_counters:
             try:
                 counts = self._decide_under_lock(write)
             except self._session.driver.failure:

@@ -70,9 +70,14 @@ def decision_of(
     )
 
 
+def has_tags(record_json: str) -> bool:
+    """Whether a record may hold values that `codec` has to decode."""
+    return _TAG_JSON in record_json
+
+
 def read_decision(record_json: str) -> StoredDecision:
     """Build the decision of a stored record, to be learned."""
-    return decision_of(read_record(record_json), is_encoded=_TAG_JSON in record_json)
+    return decision_of(read_record(record_json), is_encoded=has_tags(record_json))
 
 
 def check_id(name: str, value: Any, limit: int = MAX_ID) -> str:

@@ -9,7 +9,7 @@ from kwikbandit.core.decision import Decision
 from kwikbandit.core.errors import Error, InputError
 from kwikbandit.loop.errors import UnavailableError
 from kwikbandit.loop.formats import DecisionRecord, to_json
-from kwikbandit.loop.records import decision_of, slot_id
+from kwikbandit.loop.records import decision_of, has_tags, slot_id
 from kwikbandit.loop.replica import Replica
 from kwikbandit.loop.settings import Settings
 
@@ -84,8 +84,9 @@ class DecisionWrite:
 
     def decisions(self) -> list[Decision]:
         """Return the committed decisions, one for each slot, or raise the error."""
+        is_encoded = self.is_retry or any(map(has_tags, self.records_json))
         return [
-            decision_of(record, slot_id(self.id, slot), slot in self.removed)
+            decision_of(record, slot_id(self.id, slot), slot in self.removed, is_encoded=is_encoded)
             for slot, record in enumerate(result_of(self))
         ]
 
