@@ -24,9 +24,10 @@ class StoredVowpalWabbit:
         if str(database).startswith("postgresql"):
             import psycopg
 
-            self.connection, self.mark = psycopg.connect(database), "%s"
+            self.connection, self.mark = psycopg.connect(database, autocommit=True), "%s"
         else:
-            self.connection, self.mark = sqlite3.connect(f"{database}.peer", check_same_thread=False), "?"
+            file = sqlite3.connect(f"{database}.peer", isolation_level=None, check_same_thread=False)
+            self.connection, self.mark = file, "?"
             self.connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
         columns = "id TEXT PRIMARY KEY, action INT, probability FLOAT, context TEXT, reward FLOAT"
         self.connection.execute(f"CREATE TABLE by_hand ({columns})")
@@ -51,10 +52,12 @@ class StoredVowpalWabbit:
     def _commit(self, sql, rows):
         sql, cursor = sql.replace("?", self.mark), self.connection.cursor()
         if len(rows) == 1:
+            # A statement that commits by itself saves two more, and on PostgreSQL their round trips.
             cursor.execute(sql, rows[0])
         else:
+            cursor.execute("BEGIN")
             cursor.executemany(sql, rows)
-        self.connection.commit()
+            cursor.execute("COMMIT")
 
     def close(self):
         self.connection.close()
