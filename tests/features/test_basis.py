@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kwikbandit.features.basis import SPILLED, featurise_all
+from kwikbandit.features.clusters import CLUSTER_CENTRE
 from kwikbandit.features.fitting import fit_basis
 from kwikbandit.features.landmarks import add_kernel, similarity, squared_slopes
 from kwikbandit.features.tables import read_contexts
@@ -44,6 +45,23 @@ def test_light_tailed_numbers_stay_linear_and_heavy_tails_are_tamed(rng):
     features = located(basis, numbers)[0][:, : basis.size]
     assert features @ np.linalg.lstsq(features, numbers[:, 0])[0] == pytest.approx(numbers[:, 0], abs=1e-5)
     assert np.abs(features).max() < 30 * np.median(np.abs(features[:, 1:]))
+
+
+def test_only_a_number_in_narrow_clusters_gets_an_offset_within_them(rng):
+    within, cities = rng.normal(size=1000), rng.choice([-36.8, 51.1], 1000)
+    plain = [
+        rng.lognormal(0, 2, 1000),
+        rng.integers(5, size=1000),
+        np.sign(cities) * 3 + within,
+        rng.zipf(2, 1000),
+    ]
+    numbers = np.column_stack([cities + 1e-4 * within, *plain])
+    basis = fitted(numbers)
+    assert basis.clusters[:, CLUSTER_CENTRE] == pytest.approx([-36.8, 51.1], abs=2e-5)
+    alone = fitted(numbers[:, :1])
+    features = located(alone, numbers[:, :1])[0]
+    assert np.corrcoef(features @ np.linalg.lstsq(features, within)[0], within)[0, 1] > 0.99
+    assert located(alone, np.array([[51.1001], [10.0]]))[1][:, UNFAMILIAR].tolist() == [0, 1]
 
 
 def test_being_missing_is_a_feature_of_its_own():

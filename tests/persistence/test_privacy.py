@@ -92,7 +92,7 @@ def test_rows_of_an_old_file_are_rounded_when_it_is_opened():
 
 
 def rounded(rows):
-    spreads, kept = Spreads(rows.shape[1]), rows.copy()
+    spreads, kept = Spreads(max(rows.shape[1], 32)), rows.copy()
     for row in kept:
         row[:], spreads = spreads.round_row(row)
     return kept
@@ -108,6 +108,18 @@ def test_a_field_that_varies_little_for_its_size_keeps_its_variation(rng):
     kept = rounded(rows)
     assert np.abs(kept - rows)[10:, :-1].max() <= 0.05 / 10
     assert np.isnan(kept[:, -1]).all()
+
+
+def test_distant_clusters_keep_a_32nd_of_their_own_spread(rng):
+    rows = rng.choice([-36.8485, 1.3521, 51.1515], (1500, 1)) + rng.normal(0, 1e-4, (1500, 1))
+    errors = np.abs(rounded(rows) - rows)[-500:]
+    assert 1e-4 / 1000 < np.median(errors) < errors.max() < 1e-4 / 8
+
+
+def test_a_burst_of_one_persons_readings_is_not_a_cluster(rng):
+    rows = rng.uniform(-60, 60, (8000, 1))
+    rows[-100:] = 51.1515 + rng.normal(0, 1e-4, (100, 1))
+    assert np.abs(rounded(rows) - rows)[-100:].min() > 1e-3
 
 
 def test_the_sums_stop_growing():

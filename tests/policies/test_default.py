@@ -284,3 +284,25 @@ def test_a_number_that_varies_only_past_six_digits_is_learned(start, span, zeros
         hits.append(np.array(batch.actions) == (shares > 0.5))
         bandit.learn_many(batch, hits[-1])
     assert np.mean(hits[-5:]) > 0.9
+
+
+CITIES = {
+    "two alike": lambda rng, batch: rng.choice([-36.8485, 51.1515], 100),
+    "one small": lambda rng, batch: rng.choice([-36.8485, 51.1515], 100, p=[0.9, 0.1]),
+    "six": lambda rng, batch: rng.choice([-36.8485, -34.6037, 1.3521, 40.7128, 43.6532, 51.1515], 100),
+    "one comes late": lambda rng, batch: rng.choice([-36.8485, 51.1515, 1.3521][: 2 + (batch > 42)], 100),
+}
+
+
+@pytest.mark.parametrize("cities", CITIES)
+@pytest.mark.parametrize("span", [1e-4, 0.2])
+def test_a_place_within_each_of_several_distant_cities_is_learned(cities, span, rng):
+    bandit, hits, errors = kb.Bandit([0, 1], seed=0, epsilon=0.2), [], []
+    for number, shares in enumerate(rng.random((70, 100))):
+        batch = bandit.choose_many((CITIES[cities](rng, number) + span * shares)[:, None])
+        means = np.where(batch.actions, shares, 1 - shares)
+        hits.append(means > 0.5)
+        errors.append(batch.known & (np.abs(batch.estimates - means) > 0.2))
+        bandit.learn_many(batch, rng.random(100) < means)
+    assert np.mean(hits[-10:]) > 0.94
+    assert np.mean(errors[-10:]) < 0.02

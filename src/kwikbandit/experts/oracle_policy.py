@@ -93,7 +93,7 @@ class OraclePolicy(ExpertPolicy):
         """The encoding as the history keeps it: a context's own numbers are rounded, for privacy."""
         if not self.experts.encodes_raw_numbers:
             return encoding
-        rounded, self.spreads = (self.spreads or Spreads(len(encoding))).round_row(encoding)
+        rounded, self.spreads = (self.spreads or Spreads(max(len(encoding), 32))).round_row(encoding)
         if isinstance(self.experts, FiniteClass):
             self._check_rounding(self.experts, encoding, rounded)
         return rounded

@@ -15,6 +15,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Float32s, Floats, Ints, Uint64s
 from kwikbandit.core.context import BAG, FIRST_TOKEN
+from kwikbandit.features.clusters import CLUSTER_CENTRE, INVERSE_WIDTH, NUMBER, REACH
 from kwikbandit.kernels.jit import TRUE, batch_kernel, hot_kernel, hot_step, inlined_step
 from kwikbandit.kernels.record import Record, SavedRecord, aligned_zeros
 from kwikbandit.kernels.simd import LANE, add_rows, combine_rows, dot, padded
@@ -27,7 +28,7 @@ CENTRE, INVERSE_SPREAD, KNEE, MEAN, INVERSE_DEVIATION, LOWEST, HIGHEST, MISSING_
 beyond KNEE, and then standardised by MEAN and INVERSE_DEVIATION. It is novel outside LOWEST to HIGHEST.
 Values beyond the last two columns, such as -999, stand for "missing".
 """
-PRESENCE, SQUARE = range(2)
+PRESENCE, CLUSTER_OFFSET, SQUARE = range(3)
 """The columns of `Basis.companions`."""
 ABSENT, CLOSED, OPEN, SPILLED = -1, -2, -3, -4
 """What `Basis.input_of` has in place of an input: ABSENT for an unknown key, or the kind of a field.
@@ -66,9 +67,9 @@ class FeatureBuffer(Record):
 
     def __init__(self, basis: "Basis", width: int = 0) -> None:
         self.features = aligned_zeros(max(width, len(basis.offset)))
-        # Room is checked once for each number, which adds up to 4 inputs: itself, presence, square and cube.
-        self.values = aligned_zeros(len(basis.keys) + 4)
-        self.input_indices = np.zeros(len(basis.keys) + 4, np.int64)
+        # Room is checked once for each number, which adds itself and up to 4 companions.
+        self.values = aligned_zeros(len(basis.keys) + 5)
+        self.input_indices = np.zeros(len(basis.keys) + 5, np.int64)
         if basis.size > basis.linear_size:
             self.coordinates = aligned_zeros(basis.metric.shape[1])
             self.similarities = aligned_zeros(len(basis.landmark_norms))
@@ -93,8 +94,10 @@ class Basis(SavedRecord):
     keys: Annotated[Uint64s, "inputs"]
     """Numbers come first."""
     scaling: Annotated[Floats, "numbers", "columns"]
-    companions: Annotated[Ints, "numbers", "pair"]
-    """The inputs derived from each number: its presence, and its square (then its cube). Or else ABSENT."""
+    companions: Annotated[Ints, "numbers", "kinds"]
+    """The inputs derived from each number, or else ABSENT: its presence, its offset within a cluster, and its
+    square (then its cube)."""
+    clusters: Annotated[Floats, "clusters", "cluster_columns"]
     fields: Annotated[Uint64s, "fields"]
     field_kinds: Annotated[Ints, "fields"]
     unlisted: int
@@ -126,7 +129,8 @@ class Basis(SavedRecord):
             and len(self.scaling) <= inputs
             and np.all(self.field_kinds < ABSENT)
             and (self.scaling.shape[1], self.companions.shape[1]) == (MISSING_ABOVE + 1, SQUARE + 1)
-            and np.all(self.companions + np.array([0, 1]) < inputs)
+            and np.all(self.companions + np.array([0, 0, 1]) < inputs)
+            and self.clusters.shape[1] == REACH + 1
         ):
             raise ValueError("the basis has inconsistent shapes")
         keys = np.append(self.keys, self.fields)
@@ -174,6 +178,18 @@ def _standardised(value: float, scaling: Floats) -> float:
     return float(min(max((scaled - scaling[MEAN]) * scaling[INVERSE_DEVIATION], -CLIP), CLIP))
 
 
+@hot_step
+def _cluster_offset(clusters: Floats, number: int, value: float) -> tuple[float, bool]:
+    """A value's standardised offset from the nearest cluster, or 0 outside it; and whether it is novel."""
+    nearest, offset, is_novel = math.inf, 0.0, False
+    for cluster in range(len(clusters)):
+        distance = value - clusters[cluster, CLUSTER_CENTRE]
+        if clusters[cluster, NUMBER] == number and abs(distance) < nearest:
+            nearest, offset = abs(distance), distance * clusters[cluster, INVERSE_WIDTH]
+            is_novel = nearest > clusters[cluster, REACH]
+    return offset if abs(offset) < CLIP else 0.0, is_novel
+
+
 @inlined_step
 def _gather_numbers(basis: Basis, words: Uint64s, buffer: FeatureBuffer) -> int:
     """Put the inputs of a context's numbers in `input_indices` and `values`, and return their count."""
@@ -193,6 +209,11 @@ def _gather_numbers(basis: Basis, words: Uint64s, buffer: FeatureBuffer) -> int:
             scaling[input_index, MISSING_BELOW] < value < scaling[input_index, MISSING_ABOVE] and found < room
         ):
             is_novel |= (value < scaling[input_index, LOWEST]) | (value > scaling[input_index, HIGHEST])
+            if companions[input_index, CLUSTER_OFFSET] >= 0:
+                input_indices[found] = companions[input_index, CLUSTER_OFFSET]
+                values[found], is_stray = _cluster_offset(basis.clusters, input_index, value)
+                is_novel |= is_stray
+                found += 1
             value = _standardised(value, scaling[input_index])
             input_indices[found], values[found] = input_index, value
             found += 1
@@ -326,6 +347,7 @@ def constant_basis() -> Basis:
     basis = Basis()
     basis.scaling = np.zeros((0, MISSING_ABOVE + 1))
     basis.companions = np.zeros((0, SQUARE + 1), np.int64)
+    basis.clusters = np.zeros((0, REACH + 1))
     basis.directions = np.zeros((0, LANE), np.float32)
     basis.offset = np.eye(LANE, dtype=np.float32)[0]
     basis.groups = np.array([CONSTANT], np.uint64)

@@ -7,7 +7,17 @@ import numpy as np
 
 from kwikbandit.core.arrays import Floats, Ints, Uint64s
 from kwikbandit.core.context import BAG, FIRST_TOKEN
-from kwikbandit.features.basis import ABSENT, CLOSED, OPEN, SPILLED, Basis, constant_basis
+from kwikbandit.features.basis import (
+    ABSENT,
+    CENTRE,
+    CLOSED,
+    INVERSE_SPREAD,
+    OPEN,
+    SPILLED,
+    Basis,
+    constant_basis,
+)
+from kwikbandit.features.clusters import NUMBER, find_clusters
 from kwikbandit.kernels.jit import batch_kernel
 from kwikbandit.kernels.memory import copy_words
 from kwikbandit.kernels.simd import LANE
@@ -16,7 +26,9 @@ MAX_NUMBERS = 4096
 MAX_TOKENS = 1024
 MAX_CATEGORIES = 64
 """Of one field."""
-PRESENCE_MARK, SQUARE_MARK, CUBE_MARK = (np.uint64(0x9E3779B97F4A7C15 * n % 2**64) for n in (1, 2, 3))
+PRESENCE_MARK, SQUARE_MARK, CUBE_MARK, OFFSET_MARK = (
+    np.uint64(0x9E3779B97F4A7C15 * n % 2**64) for n in (1, 2, 3, 4)
+)
 """These turn the key of a number into those of its companions."""
 _MOST_CURVES = 24
 _RAREST_SHARE = 0.002
@@ -55,7 +67,8 @@ def gather_rows(words: Uint64s, starts: Ints, ends: Ints) -> Sample:
 def choose_inputs(sample: Sample, *, curves: bool) -> tuple[Basis, Uint64s]:
     """A basis with inputs and their scaling but no directions yet, and the field of each input.
 
-    A number's presence counts as one more field, and so do its square and cube, if `curves` are wanted.
+    A number's presence counts as one more field, as does its offset within a cluster. So do its square and
+    cube, if `curves` are wanted.
     """
     words = sample.words
     firsts = sample.starts[:-1]
@@ -67,16 +80,20 @@ def choose_inputs(sample: Sample, *, curves: bool) -> tuple[Basis, Uint64s]:
     basis.scaling = np.column_stack(_scaling(table)) if len(numbers) else basis.scaling
     sometimes = np.sum(~np.isnan(table), axis=1) < len(firsts)
     has_powers = (np.sum(np.diff(table, axis=1) > 0, axis=1) > 2) & (curves and len(numbers) <= _MOST_CURVES)
-    first_curve = len(numbers) + sometimes.sum()
+    basis.clusters = find_clusters(table, basis.scaling[:, CENTRE], basis.scaling[:, INVERSE_SPREAD])
+    is_clustered = np.isin(np.arange(len(numbers)), basis.clusters[:, NUMBER])
+    first_offset = len(numbers) + sometimes.sum()
+    first_curve = first_offset + is_clustered.sum()
     basis.companions = np.column_stack(
         [
             np.where(sometimes, len(numbers) + np.cumsum(sometimes) - 1, ABSENT),
+            np.where(is_clustered, first_offset + np.cumsum(is_clustered) - 1, ABSENT),
             np.where(has_powers, first_curve + 2 * (np.cumsum(has_powers) - 1), ABSENT),
         ]
     )
     powers = numbers[has_powers][:, None] ^ np.array([SQUARE_MARK, CUBE_MARK])
     frequent, fields, basis.fields, basis.field_kinds = _frequent_tokens(tokens)
-    companions = numbers[sometimes] ^ PRESENCE_MARK
+    companions = np.append(numbers[sometimes] ^ PRESENCE_MARK, numbers[is_clustered] ^ OFFSET_MARK)
     basis.keys = np.concatenate([numbers, companions, powers.ravel(), frequent])
     basis.directions = np.zeros((len(basis.keys), LANE), np.float32)
     basis.restored()

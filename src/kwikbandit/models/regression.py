@@ -99,6 +99,8 @@ class Regression(Stateful):
         """Until this many rewards, a full history is added to the statistics without solving again."""
         fitted_at: int
         """The reward count when a new basis was last considered."""
+        resolved_cells: int
+        """The history's `Spreads.resolved_cells` at that time."""
         patience: int
         novel_share: float
         """It takes `patience` novel contexts, beyond this usual share of them, to fit a new basis."""
@@ -132,7 +134,7 @@ class Regression(Stateful):
             try_wide_prior and likelihood.link == PROBIT and settings.half_life >= settings.actions
         )
         self.summed = 0
-        self.fitted_at = 0
+        self.fitted_at = self.resolved_cells = 0
         self.patience = _PATIENCE
         self.novel_share = 0.0
         self.pending_fade = 1.0
@@ -225,7 +227,9 @@ class Regression(Stateful):
             self.pending_fade = 1.0
             posterior.tokens.drop_faded_lines()
         layout, mean_weights = Layout.of(posterior), MeanWeights.of(posterior)
-        doubled, many_novel = self.has_doubled, self.has_covariate_shift
+        doubled = self.has_doubled
+        # Digits that the history has begun to keep are as new to the basis as novel contexts are.
+        many_novel = self.has_covariate_shift or history.spreads.resolved_cells > self.resolved_cells
         is_full = history.count >= hyper.history_rows or history.is_full
         considers_basis = doubled or many_novel or settings.action_basis is not layout.actions
         # A young model always gets a new basis on doubling; an older one only if it lacks something.
@@ -261,7 +265,7 @@ class Regression(Stateful):
         if considers_basis:
             # Back off if new bases follow each other closely.
             novel_contexts_awaited = _PATIENCE if posterior.learned > 1.1 * self.fitted_at else self.patience
-            self.fitted_at = posterior.learned
+            self.fitted_at, self.resolved_cells = posterior.learned, history.spreads.resolved_cells
             self.patience = _PATIENCE if doubled else 2 * novel_contexts_awaited
         if is_full:
             history.thin()

@@ -1,7 +1,7 @@
 """Solves for the shared, crossed and own weights jointly, from their priors and the statistics."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from kwikbandit.core.arrays import Float32s, Floats, Ints
 from kwikbandit.models.sufficient_statistics import JITTER, Statistics, UnpooledRows
 from kwikbandit.processes.threads import in_parallel
 
+_Matrices = TypeVar("_Matrices", Floats, Float32s)
 _STEPS = 30
 """The most steps of conjugate gradients."""
 _CHUNK_CELLS = 1 << 16
@@ -90,19 +91,22 @@ def _cavity(curvatures: Floats, slopes: Floats, variances: Floats) -> Cavity:
     return Cavity(curvatures / share, slopes / share)
 
 
-def _exact(grams: Float32s) -> Floats:
-    """Grams in double precision, made safely positive."""
-    exact = grams.astype(float)
-    np.einsum("bjj->bj", exact)[...] *= 1 + JITTER
+def _exact_rows(grams: Float32s, features: Ints) -> Floats:
+    """These rows of Gram matrices in double precision, made safely positive."""
+    exact = _taken(grams, features, 1).astype(float)
+    exact[:, np.arange(len(features)), features] *= 1 + JITTER
     return exact
 
 
-def _among(grams: Floats, features: Ints) -> Floats:
-    return grams if len(features) == grams.shape[1] else grams.take(features, 1).take(features, 2)
+def _taken(matrices: _Matrices, places: Ints, axis: int) -> _Matrices:
+    """`take` of sorted places, without a copy if they are the first ones."""
+    if places[-1] == len(places) - 1:
+        return matrices[(slice(None),) * axis + (slice(len(places)),)]
+    return matrices.take(places, axis)
 
 
-def _in_chunks(work: Callable[[slice], None], blocks: int, size: int) -> None:
-    step = max(_CHUNK_CELLS // size**2, 1)
+def _in_chunks(work: Callable[[slice], None], blocks: int, cells: int) -> None:
+    step = max(_CHUNK_CELLS // cells, 1)
 
     def run(first: int, stop: int) -> None:
         for chunk in range(first, stop):
@@ -111,37 +115,45 @@ def _in_chunks(work: Callable[[slice], None], blocks: int, size: int) -> None:
     in_parallel(run, -(-blocks // step), 2)
 
 
-def _integrate_out(stats: Statistics, own: Floats, active: Ints) -> tuple[Float32s, Floats, Floats, Float32s]:
-    """Integrate each block's own weights out of its statistics, by the Schur complement.
+class _Reduced(NamedTuple):
+    """The blocks' statistics with their own weights integrated out, and those weights' covariance roots."""
 
-    Returns the reduced Gram matrices and information vectors, the sum of those matrices, and the own weights'
-    covariance roots.
-    """
+    rows: Float32s
+    """Only the Gram matrices' rows for features that have a weight. In noisy contexts these are few."""
+    total: Floats
+    """The sum of `rows` over the blocks, taken before they were rounded."""
+    diagonals: Floats
+    information: Floats
+    roots: Float32s
+
+
+def _integrate_out(stats: Statistics, own: Floats, active: Ints, used: Ints) -> _Reduced:
+    """Integrate each block's own weights out by the Schur complement. `used` includes `active`."""
     count, size = stats.information.shape
     totals: dict[int, Floats] = {}
-    reduced = np.empty_like(stats.grams)
+    reduced = np.empty((count, len(used), size), np.float32)
+    diagonals = np.einsum("bjj->bj", stats.grams).astype(float) * (1 + JITTER)
     information = stats.information.copy()
     roots = np.empty((count, len(active), len(active)), np.float32)
     # Block 0 has no own weights.
     priors = np.outer(np.arange(count) > 0, own[active])
+    active_in_used = np.searchsorted(used, active)
 
     def integrate(blocks: slice) -> None:
-        grams = _exact(stats.grams[blocks])
-        active_rows = grams.take(active, 1)
-        roots[blocks] = exact_roots = covariance_roots(active_rows.take(active, 2), priors[blocks])
+        rows = _exact_rows(stats.grams[blocks], used)
+        active_rows = _taken(rows, active_in_used, 1)
+        roots[blocks] = exact_roots = covariance_roots(_taken(active_rows, active, 2), priors[blocks])
         absorbed = exact_roots.mT @ active_rows
         information[blocks] -= _times(absorbed.mT, _times(exact_roots.mT, information[blocks, active]))
-        grams -= absorbed.mT @ absorbed if len(active) > 1 else absorbed.mT * absorbed
-        reduced[blocks] = grams
-        totals[blocks.start] = grams.sum(axis=0)
+        diagonals[blocks] -= np.einsum("baj,baj->bj", absorbed, absorbed)
+        columns = _taken(absorbed, used, 2).mT
+        rows -= columns @ absorbed if len(active) > 1 else columns * absorbed
+        reduced[blocks] = rows
+        totals[blocks.start] = rows.sum(axis=0)
 
-    _in_chunks(integrate, count, size)
-    return (
-        reduced,
-        information,
-        sum((totals[start] for start in sorted(totals)), np.zeros((size, size))),
-        roots,
-    )
+    _in_chunks(integrate, count, size * len(used))
+    total = sum((totals[start] for start in sorted(totals)), np.zeros((len(used), size)))
+    return _Reduced(reduced, total, np.maximum(diagonals, 0), information, roots)
 
 
 def solve(
@@ -156,10 +168,12 @@ def solve(
     own, shared_prior, crossed_prior = (each / noise for each in variances)
     lines = np.flatnonzero(crossed_prior.any(axis=1))
     active = np.union1d(np.flatnonzero(own), lines)
-    reduced_grams, information, shared_gram, roots = _integrate_out(stats, own, active)
-    curvatures = np.maximum(np.einsum("bjj->bj", reduced_grams), 0, dtype=float)
-    shared_gram += unpooled.gram
-    shared_root = covariance_roots(shared_gram, shared_prior)
+    used = np.union1d(np.flatnonzero(shared_prior), active)
+    reduced_rows, shared_rows, curvatures, information, roots = _integrate_out(stats, own, active, used)
+    shared_rows += unpooled.gram[used]
+    shared_root = covariance_roots(shared_rows[:, used], shared_prior[used])
+    shared_remaining = curvatures.sum(axis=0) + np.diag(unpooled.gram)
+    shared_remaining -= np.sum((shared_root.T @ shared_rows) ** 2, axis=0)
     pairs = (block_embeddings[:, :, None] * block_embeddings[:, None]).reshape(len(block_embeddings), -1)
     crossed_grams = (
         (curvatures.T @ pairs).reshape(size, width, width) + stats.crossed_grams + unpooled.crossed_grams
@@ -168,8 +182,8 @@ def solve(
 
     def reduced(weights: Floats) -> Floats:
         """Each block's gram, less what its own weights absorb, times the weights that it inherits."""
-        inherited = weights[:, 0] + block_embeddings @ weights[:, 1:].T
-        return (reduced_grams @ inherited.astype(np.float32)[..., None])[..., 0].astype(float)
+        inherited = weights[used, 0] + block_embeddings @ weights[used, 1:].T
+        return (inherited.astype(np.float32)[:, None] @ reduced_rows)[:, 0].astype(float)
 
     def gathered(by_block: Floats, crossed: Floats, residuals: Floats) -> Floats:
         """Sum the terms of the blocks, crossed statistics and unpooled rows, in the unknown's shape."""
@@ -186,7 +200,7 @@ def solve(
     def precondition(slopes: Floats) -> Floats:
         """Solve as if the shared weights and each line of the crossed weights were independent."""
         steps = np.zeros_like(slopes)
-        steps[:, 0] = shared_root @ (slopes[:, 0] @ shared_root)
+        steps[used, 0] = shared_root @ (slopes[used, 0] @ shared_root)
         steps[lines, 1:] = _times(crossed_roots, _times(crossed_roots.mT, slopes[lines, 1:]))
         return steps
 
@@ -221,19 +235,20 @@ def solve(
         priors = (own + inherited / unexplained)[:, active]
 
         def widen(blocks: slice) -> None:
-            roots[blocks] = covariance_roots(_among(_exact(stats.grams[1:][blocks]), active), priors[blocks])
+            grams = _taken(_exact_rows(stats.grams[1:][blocks], active), active, 2)
+            roots[blocks] = covariance_roots(grams, priors[blocks])
 
-        _in_chunks(widen, len(roots), size)
+        _in_chunks(widen, len(roots), size * len(active))
         curvatures = curvatures * unexplained
     own_cavity = _cavity(curvatures, own_slopes, own)
-    shared_remaining = np.diag(shared_gram) - np.sum((shared_root.T @ shared_gram) ** 2, axis=0)
     cavities = [
         Cavity(own_cavity.precisions, own_cavity.information + own_cavity.precisions * shared),
         _cavity(shared_remaining, slopes[:, 0], shared_prior),
         _cavity(crossed_remaining, slopes[:, 1:], crossed_prior),
     ]
     deviation = np.sqrt(noise)
-    shared_variances = noise * np.sum(shared_root**2, axis=1)
+    shared_variances = np.zeros(size)
+    shared_variances[used] = noise * np.sum(shared_root**2, axis=1)
     own_cavity, shared_cavity, crossed_cavity = (
         Cavity(each[0] / noise, each[1] / noise) for each in cavities
     )

@@ -61,7 +61,7 @@ def write_solution(
     posterior.work = Workspace(weights, layout.actions)
     posterior.most_blocks = min(BLOCK_BYTES // (4 * (layout.size**2 + padded(len(active)) ** 2)), MOST_BLOCKS)
     # The share of its variance that each block has lost, on average over the contexts seen.
-    gram = stats.grams.sum(axis=0)[active][:, active]
+    gram = stats.grams[:, active].sum(axis=0)[:, active]
     prior = (
         np.diag(gram) @ weights.own_variances
         + np.diag(gram)[weights.crossed_places] @ weights.crossed_variances

@@ -11,7 +11,7 @@ import numpy as np
 
 from kwikbandit.core.arrays import Floats
 from kwikbandit.core.context import BAG
-from kwikbandit.features.basis import ABSENT, CONSTANT, KERNEL, OPEN, SPILLED, Basis
+from kwikbandit.features.basis import ABSENT, CONSTANT, KERNEL, OPEN, SPILLED, Basis, constant_basis
 from kwikbandit.features.fitting import POOLED
 from kwikbandit.kernels.simd import padded
 from kwikbandit.models import history as columns
@@ -54,14 +54,14 @@ def upgrade_policy(policy: Node, build: Build) -> dict[str, Any]:
 
 
 def upgrade_basis(old: Node) -> Basis:
-    basis = Basis()
+    basis = constant_basis()
     linear = old["linear_size"]
     size = old["size"]
     numbers = len(old["scaling"])
     for name in ("keys", "directions", "offset", "linear_size", "size", "landmark_norms", "whitening"):
         setattr(basis, name, old[name])
     basis.scaling = np.column_stack([old["scaling"], np.full(numbers, -np.inf), np.full(numbers, np.inf)])
-    basis.companions = np.column_stack([old["presence"], np.full(numbers, ABSENT)])
+    basis.companions = np.column_stack([old["presence"], np.full((numbers, 2), ABSENT)])
     basis.groups = np.repeat(np.array([CONSTANT, POOLED, KERNEL], np.uint64), [1, linear - 1, size - linear])
     basis.landmarks = old["landmarks"][: linear * (size > linear)]
     basis.metric = np.eye(linear, padded(len(basis.landmarks)), dtype=np.float32)
