@@ -35,7 +35,9 @@ def find_clusters(table: Floats, centres: Floats, inverse_spreads: Floats) -> Fl
         for number in np.flatnonzero((dense & (widths > 0)).any(axis=1)):
             values = table[number][~np.isnan(table[number])]
             runs = _merged(grid[number, :-2][dense[number]], grid[number, 2:][dense[number]], limits[number])
-            middles, spreads = np.transpose([_centre_and_spread(values, *run, limits[number]) for run in runs])
+            middles, spreads = np.transpose(
+                [_centre_and_spread(values, *run, limits[number]) for run in runs]
+            )
             scales = np.maximum(np.abs(middles - centres[number]), 1 / (inverse_spreads[number] or np.inf))
             if len(runs) > 1 and np.any((spreads > 0) & (4 * spreads < _VISIBLE * scales)):
                 reaches = limits[number] + 8 * spreads

@@ -21,8 +21,8 @@ _FEWEST_BITS, _MOST_BITS, _SPREAD_BITS = 10, 20, 5
 _VARIED = 32
 """A field whose value has changed this often describes no one person, and may keep more than six digits."""
 _COUNT, _CENTRE, _DEVIATION, _CHANGES, _CELLS, _ROWS, _NEAR = range(7)
-"""The columns of `Spreads.moments`. CELLS counts a field's cells, and ROWS a cell's rows, of which COUNT
-leaves out the first. NEAR starts the next three columns, and FAR the same three for outliers."""
+"""The columns of `Spreads.moments`. CELLS counts a field's cells. ROWS counts all rows, and COUNT those that
+were followed. NEAR starts the next three columns, and FAR the same three for outliers."""
 _LAST_HASH, _LAST_ROUNDED, _CROWDING = range(3)
 """The hash has 8 bits: enough to see a change, too few to give a value."""
 _FAR, _COLUMNS = _NEAR + 3, _NEAR + 6
@@ -33,6 +33,8 @@ _REPEAT, _CROWDED = 16, 64
 """Another value that rounds like the last adds the first to CROWDING, and any other row takes 1 off."""
 _CELL_SHARE, _CELL_ROWS = 1 / 32, 512
 """A cell is followed once it has this share of its field's rows, or this many, and at least `_VARIED`."""
+_SETTLED_ROWS, _STRIDE = 512, 13
+"""After this many rows, a field without cells follows only one row in so many, which saves most of the time."""
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 _MANTISSA = 53
 _QUICK_ROWS = 128
@@ -105,8 +107,8 @@ def _exponent(value: float) -> int:
 
 
 @hot_step
-def _track(moments: Floats, value: float) -> float:
-    """Update a field's centre and deviation, and return the larger of that and this value's own deviation.
+def _track(moments: Floats, value: float) -> None:
+    """Update a field's centre and deviation.
 
     Both are stochastic approximations (Robbins and Monro, 1951), of Huber's mean and of the median distance
     from it, so that outliers such as 0 for "unknown" do not hide small differences between the rest.
@@ -119,18 +121,28 @@ def _track(moments: Floats, value: float) -> float:
     rate, factor = (0.25, 1.5) if moments[_COUNT] < _QUICK_ROWS else (1 / moments[_COUNT], 1.05)
     moments[_CENTRE] += rate * min(max(distance, -2 * deviation), 2 * deviation)
     moments[_DEVIATION] = deviation * (factor if abs(distance) > deviation else 1 / factor)
-    return float(max(deviation, abs(distance)))
 
 
 @hot_step
-def _bits_for(moments: Floats, value: float, bits: int) -> tuple[int, bool]:
+def _most_bits(moments: Floats) -> int:
+    return _MANTISSA - 1 if moments[_CHANGES] >= _VARIED else _MOST_BITS
+
+
+@hot_step
+def _bits_for(moments: Floats, value: float, bits: int) -> int:
+    """`bits` or more, to resolve the deviation of a field or cell, or this value's own if that is larger."""
+    spread = max(moments[_DEVIATION], abs(value - moments[_CENTRE]))
+    needed = _exponent(value) - _exponent(spread) + _SPREAD_BITS
+    return max(min(needed, _most_bits(moments)), bits) if moments[_DEVIATION] > 0 else bits
+
+
+@hot_step
+def _follow(moments: Floats, value: float, bits: int) -> tuple[int, bool]:
     """Follow a value in its field or cell. Returns `bits` or more, and whether they are too few here."""
-    most = _MANTISSA - 1 if moments[_CHANGES] >= _VARIED else _MOST_BITS
-    spread = _track(moments, _to_bits(value, most))
-    if spread > 0:
-        bits = max(min(_exponent(value) - _exponent(spread) + _SPREAD_BITS, most), bits)
+    _track(moments, _to_bits(value, _most_bits(moments)))
+    bits = _bits_for(moments, value, bits)
     # Outliers are compared with each other, since those of a small cluster seldom come in a row.
-    last = moments[_FAR if spread > _FAR_DEVIATIONS * moments[_DEVIATION] else _NEAR :]
+    last = moments[_FAR if abs(value - moments[_CENTRE]) > _FAR_DEVIATIONS * moments[_DEVIATION] else _NEAR :]
     mark = np.float64(np.float64(value).view(np.uint64) * _SCATTER >> np.uint64(56))
     has_changed, rounded = mark != last[_LAST_HASH], _to_bits(value, bits)
     is_repeat = has_changed & (rounded == last[_LAST_ROUNDED])
@@ -159,9 +171,9 @@ def _bits_in_cells(spreads: Spreads, slot: int, value: float, bits: int, is_crow
             break
         cell = spreads.moments[slot]
         cell[_ROWS] += 1
-        if cell[_ROWS] < max(min(_CELL_SHARE * field[_COUNT], _CELL_ROWS), _VARIED):
+        if cell[_ROWS] < max(min(_CELL_SHARE * field[_ROWS], _CELL_ROWS), _VARIED):
             break
-        bits, is_crowded = _bits_for(cell, value, bits)
+        bits, is_crowded = _follow(cell, value, bits)
         spreads.resolved_cells += cell[_COUNT] == _QUICK_ROWS
     return bits
 
@@ -178,7 +190,16 @@ def round_packed(spreads: Spreads, words: Uint64s) -> None:
         if not spreads.keys[slot] and 2 * spreads.count < len(spreads.keys):
             spreads.keys[slot], spreads.count = words[place], spreads.count + 1
         if spreads.keys[slot] and abs(value) < 1e100:
-            bits, is_crowded = _bits_for(spreads.moments[slot], value, bits)
-            if is_crowded or spreads.moments[slot, _CELLS]:
-                bits = _bits_in_cells(spreads, slot, value, bits, is_crowded)
+            moments = spreads.moments[slot]
+            moments[_ROWS] += 1
+            if (
+                moments[_ROWS] > _SETTLED_ROWS
+                and np.uint64(moments[_ROWS]) % np.uint64(_STRIDE)
+                and not moments[_CELLS]
+            ):
+                bits = _bits_for(moments, value, bits)
+            else:
+                bits, is_crowded = _follow(moments, value, bits)
+                if is_crowded or moments[_CELLS]:
+                    bits = _bits_in_cells(spreads, slot, value, bits, is_crowded)
         numbers[count + place] = _to_bits(value, bits)

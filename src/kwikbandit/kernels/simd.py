@@ -4,7 +4,7 @@ Numba's own loops carry overlap checks and remainder handling that cost more tha
 at these lengths. Each stops at the last whole lane of the shorter vector.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -49,11 +49,9 @@ def _splat(builder: Any, number: Any) -> Any:
     return _shuffle(builder, first, [0] * LANE)
 
 
-def _lane_at(builder: Any, data: Any, place: Any, lane: int = 0) -> Any:
-    """A pointer to the lane that starts so many lanes after `data[place]`."""
-    return builder.bitcast(
-        builder.gep(data, [builder.add(place, place.type(lane * LANE))]), _VECTOR.as_pointer()
-    )
+def _lane_at(builder: Any, data: Any, place: Any) -> Any:
+    """A pointer to the lane that starts at `data[place]`."""
+    return builder.bitcast(builder.gep(data, [place]), _VECTOR.as_pointer())
 
 
 def _accumulate(builder: Any, total: Any, left: Any, right: Any) -> None:
@@ -112,27 +110,40 @@ def _generate_rows(context: Any, builder: Any, signature: Any, arguments: Any) -
     height = _least(builder, index[0].nitems if index else height, factors.nitems)
     end, word = _least(builder, width, out.nitems), width.type
 
-    start = word(0)
-    # Wide strips first: a strip's sums stay in registers while the rows stream past.
+    end = builder.and_(end, word(-LANE))
+    last = builder.sub(end, word(LANE))
+    start = cgutils.alloca_once_value(builder, word(0))
+    # Wide strips first: a strip's sums stay in registers while the rows stream past. A strip that reaches
+    # past the end repeats the last lane, which costs less than another pass over the rows.
     for lanes in (8, 4, 2, 1):
-        step = word(lanes * LANE)
-        stop = builder.sub(end, builder.urem(builder.sub(end, start), step))
-        with cgutils.for_range_slice(builder, start, stop, step) as (column, _count):
-            places = [_lane_at(builder, out.data, column, lane) for lane in range(lanes)]
-            totals = [
-                cgutils.alloca_once_value(builder, builder.load(place, align=4) if index else _ZEROS)
-                for place in places
+        step, stop = word(lanes * LANE), builder.sub(end, word(lanes // 2 * LANE))
+        with cgutils.for_range_slice(builder, builder.load(start), stop, step) as (column, _count):
+            columns = [_least(builder, builder.add(column, word(lane * LANE)), last) for lane in range(lanes)]
+            places = [_lane_at(builder, out.data, each) for each in columns]
+            # A narrow strip rotates through several sets of sums, so that no addition waits for the last.
+            sets = [
+                [cgutils.alloca_once_value(builder, _ZEROS) for _ in places]
+                for _ in range(max(4 // lanes, 1))
             ]
             with cgutils.for_range(builder, height) as row:
                 factor = _splat(builder, builder.load(builder.gep(factors.data, [row.index])))
                 line = builder.load(builder.gep(index[0].data, [row.index])) if index else row.index
-                first = builder.add(builder.mul(line, width), column)
-                for lane, total in enumerate(totals):
-                    entries = builder.load(_lane_at(builder, rows.data, first, lane), align=4)
-                    _accumulate(builder, total, factor, entries)
-            for place, total in zip(places, totals, strict=True):
-                builder.store(builder.load(total), place, align=4)
-        start = stop
+                first = builder.gep(rows.data, [builder.mul(line, width)])
+                for each, *totals in zip(columns, *sets, strict=True):
+                    entries = builder.load(_lane_at(builder, first, each), align=4)
+                    _accumulate(builder, totals[0], factor, entries)
+                    sums = [builder.load(total) for total in totals]
+                    for total, value in zip(totals, sums[1:] + sums[:1], strict=True):
+                        builder.store(value, total)
+            results = [
+                reduce(
+                    builder.fadd, [builder.load(total, align=4) for total in totals + [place] * len(index)]
+                )
+                for place, *totals in zip(places, *sets, strict=True)
+            ]
+            for place, result in zip(places, results, strict=True):
+                builder.store(result, place, align=4)
+            builder.store(builder.add(column, step), start)
     return context.get_dummy_value()
 
 

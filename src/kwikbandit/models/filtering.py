@@ -16,7 +16,7 @@ from kwikbandit.features.rounding import three_digits
 from kwikbandit.kernels.jit import FALSE, hot_step, inlined_step
 from kwikbandit.kernels.simd import dot
 from kwikbandit.models import history as columns
-from kwikbandit.models.blocks import project, update
+from kwikbandit.models.blocks import project, update, update_or_defer
 from kwikbandit.models.calibration import record_residual
 from kwikbandit.models.drift import VARIANCE, shift, update_drift
 from kwikbandit.models.history import IN_BLOCK, MOST_WORDS, remember
@@ -105,7 +105,14 @@ def _update_weights(posterior: Posterior, row: int, slope: float, curvature: flo
             weights.crossed, each, work.crossed_projections[each], slope * value, curvature * value * value
         )
     if action[BLOCK]:
-        update(weights.own, int(action[BLOCK]) - 1, work.own_projection, slope, curvature)
+        update_or_defer(
+            weights.own,
+            int(action[BLOCK]) - 1,
+            work.own_projection,
+            slope,
+            curvature,
+            np.float64(action[PLAYS]),
+        )
     elif row >= 0:
         mean, variance = bias(posterior, row)
         precision = site_precision(curvature, np.float64(variance))

@@ -118,6 +118,15 @@ def _stepped(
     return np.where(variances * sharpest[groups] > hyper.negligible, variances, 0)
 
 
+def _contrast_precisions(precisions: Floats) -> Floats:
+    """For each column, the geometric mean of the two highest precisions.
+
+    The highest alone overstates what own weights add: the shared weights can fit one action as well.
+    """
+    highest = np.sort(precisions, axis=0)[-2:]
+    return np.asarray(np.sqrt(highest.max(axis=0, initial=0) * highest[:1].sum(axis=0)))
+
+
 class Tuning(NamedTuple):
     variances: Variances
     matters: Flags
@@ -139,7 +148,7 @@ def tune(solution: Solution, actions: Float32s, layout: Layout, hyper: Hyperpara
     own_scales = _infer_by_group(evidence, keys, hyper)
     own_scales.deviations[first_extra:] = 0
     own = _stepped(
-        old.own, own_scales.deviations, solution.own_cavity.precisions.max(axis=0, initial=0), groups, hyper
+        old.own, own_scales.deviations, _contrast_precisions(solution.own_cavity.precisions), groups, hyper
     )
     own[0] = max(own_scales.deviations[0] ** 2, old.own[0] / hyper.largest_step**2, hyper.least_bias**2)
     # A slot multiplies the click rate, which no shared weight can do exactly. Without own weights for slots,
