@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kwikbandit as kb
-from kwikbandit.models import regression, write_back
+from kwikbandit.models import model, regression, write_back
 from kwikbandit.processes import locks, threads
 from tests.test_interruptions import check_all_or_nothing
 
@@ -50,7 +50,7 @@ def test_another_thread_decides_at_every_step_of_a_refit(batch, featured, other_
     def ask():
         seen.append(other_thread.submit(bandit.probabilities, np.array([0.5, 0, 0])).result(timeout=30))
 
-    after_each_call(monkeypatch, regression.Regression, "refit", ask)
+    after_each_call(monkeypatch, model, "refit", ask)
     for step in ("solve", "evict_blocks", "write_solution"):
         after_each_call(monkeypatch, regression, step, ask)
     teach(bandit, rng, 300, batch=batch)

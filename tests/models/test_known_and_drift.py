@@ -3,6 +3,7 @@ import pytest
 
 import kwikbandit as kb
 from benchmarks.known import CHANGES, WORLDS, honesty, recovery
+from kwikbandit.models.refitting import refit
 
 
 @pytest.mark.parametrize("world", WORLDS)
@@ -70,5 +71,5 @@ def test_a_refit_leaves_the_arrays_of_a_stand_in_alone(rng):
     twin = regression.posterior.stand_in()
     arrays = twin.actions, twin.drift.level, twin.drift.shifts, twin.calibration.cells
     before = [array.copy() for array in arrays]
-    regression.refit(model.settings)
+    refit(regression, model.settings)
     assert all(map(np.array_equal, arrays, before))

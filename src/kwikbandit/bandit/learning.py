@@ -111,7 +111,7 @@ class LearningMixin(ActionsMixin):
                 policy.learn(decision, reward)
                 if kernels and assignment:
                     # Other threads may have added to `limit.pending` while the policy learned.
-                    pending = max(rollout.limit.pending - assignment.exposure, 0.0)
+                    pending = rollout.limit.pending_without(assignment.exposure)
                     rollout.add_to_sums(kernels, assignment, decision.checked_context, reward, rewards)
                     rollout.limit.pending = pending
                 # This repeats `_record_learned`, since a call would add a tenth to the time.
@@ -131,7 +131,7 @@ class LearningMixin(ActionsMixin):
                 ):
                     if kernels and assignment:
                         if pending is None:
-                            pending = max(rollout.limit.pending - assignment.exposure, 0.0)
+                            pending = rollout.limit.pending_without(assignment.exposure)
                         if not is_counted:
                             rollout.add_to_sums(
                                 kernels, assignment, decision.checked_context, reward, rewards

@@ -25,6 +25,7 @@ other than letters, digits and underscores.
 INFINITE, TOO_DEEP, TOO_MANY, TOO_LARGE = range(4)
 """Why the kernel may call `refuse`."""
 
+_COPIED_AT_ONCE = 500
 # Chinese and Japanese are written without spaces, so each character counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _find_words = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+").findall
@@ -52,7 +53,11 @@ def spell_name(name: Any) -> str:
 
 def as_floats(array: Any) -> Floats:
     """A copy of an array of numbers, in which masked entries are missing."""
-    copy = np.array(array, np.float64)
+    copy = np.empty(array.shape)
+    # For more numbers than this NumPy lets go of the GIL, too briefly for a waiting thread to get it. That
+    # restarts the thread's timer, so a busy caller would starve it.
+    for start in range(0, len(array), _COPIED_AT_ONCE):
+        copy[start : start + _COPIED_AT_ONCE] = array[start : start + _COPIED_AT_ONCE]
     if hasattr(array, "mask"):
         copy[np.ma.getmaskarray(array)] = np.nan
     return copy

@@ -29,12 +29,12 @@ _FAR, _COLUMNS = _NEAR + 3, _NEAR + 6
 _FAR_DEVIATIONS = 32
 _CELL_BITS, _CELL_LEVELS, _MOST_CELLS = 8, 4, 32
 """A cell's numbers share this many more leading bits at each level. A field has at most this many cells."""
-_REPEAT, _CROWDED = 16, 64
+_REPEAT, _CROWDED = 24, 256
 """Another value that rounds like the last adds the first to CROWDING, and any other row takes 1 off."""
 _CELL_SHARE, _CELL_ROWS = 1 / 32, 512
 """A cell is followed once it has this share of its field's rows, or this many, and at least `_VARIED`."""
 _SETTLED_ROWS, _STRIDE = 512, 13
-"""After this many rows, a field without cells follows only one row in so many, which saves most of the time."""
+"""After this many rows, a field without cells follows only one row in so many, to save time."""
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 _MANTISSA = 53
 _QUICK_ROWS = 128

@@ -22,11 +22,12 @@ docs/model.md gives the maths. These terms are used throughout:
 The modules, by job:
 
     entry point   model (RewardModel), hyperparameters
-    state         posterior, blocks, history, tokens
+    state         regression, posterior, blocks, history, tokens
     predicting    scoring, intervals, calibration
     one reward    learning_kernels, filtering, links, examples
-    a refit       regression, design, sufficient_statistics, solving, priors, write_back, eviction
-    a new basis   context_basis, transfer, refilter, likelihoods
+    a refit       refitting, design, sufficient_statistics, solving, priors, write_back, eviction
+    a new basis   basis_change, context_basis, transfer, refilter
+    a new link    likelihoods, retraining
     actions       action_features, embedding, top_actions
     change        drift, change_detection, forgetting
 """

@@ -3,9 +3,12 @@
 import math
 
 from kwikbandit.core.stateful import Schema, Stateful
-from kwikbandit.models.learning_kernels import PosteriorPair
+from kwikbandit.models.learning_kernels import ModelPosteriors, PosteriorPair
+from kwikbandit.models.posterior import Totals
 from kwikbandit.models.regression import Regression
 
+NEVER = 1 << 62
+"""A reward count that is never reached."""
 _SHORTEST_TRIAL = 2048
 """The fewest rewards in a trial."""
 
@@ -106,3 +109,15 @@ class ChangeDetector(Stateful):
             self.restarted = None
             self.cooldown = 2 * self.cooldown + 512
         self.since = self.incumbent.posterior.learned
+
+
+def posteriors_of(parts: list[ChangeDetector], totals: Totals, takeover: float) -> ModelPosteriors:
+    """The record through which the kernels teach all these parts."""
+    pairs = [part.for_kernels(takeover) for part in parts]
+    found = ModelPosteriors()
+    found.first = pairs[0]
+    found.amount = pairs[-1]
+    found.two_parts = len(parts) > 1
+    found.totals = totals
+    found.next_maintenance = NEVER
+    return found

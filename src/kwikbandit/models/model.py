@@ -16,24 +16,18 @@ from kwikbandit.core.decision import Batch
 from kwikbandit.core.stateful import Schema, Stateful
 from kwikbandit.models import learning_kernels
 from kwikbandit.models.action_features import ActionFeatures
-from kwikbandit.models.change_detection import ChangeDetector
+from kwikbandit.models.change_detection import NEVER, ChangeDetector, posteriors_of
 from kwikbandit.models.embedding import LARGE
-from kwikbandit.models.examples import Examples, from_batch, from_history
+from kwikbandit.models.examples import from_batch
 from kwikbandit.models.forgetting import load_fade
-from kwikbandit.models.history import REWARD, ROW
+from kwikbandit.models.history import ROW
 from kwikbandit.models.hyperparameters import Hyperparameters
 from kwikbandit.models.intervals import Predictor
-from kwikbandit.models.learning_kernels import ModelPosteriors
-from kwikbandit.models.likelihoods import (
-    Likelihood,
-    first_likelihood,
-    gaussian,
-    likelihood_of,
-    suited_likelihood,
-)
-from kwikbandit.models.links import GAUSSIAN, OCCURRENCE
+from kwikbandit.models.likelihoods import Likelihood, first_likelihood, likelihood_of
 from kwikbandit.models.posterior import Totals
+from kwikbandit.models.refitting import refit, rows_between_refits
 from kwikbandit.models.regression import RefitSettings, Regression
+from kwikbandit.models.retraining import change_likelihood
 from kwikbandit.models.top_actions import TopActions
 from kwikbandit.processes.interrupts import HeldInterrupts
 from kwikbandit.processes.locks import Pauses, released
@@ -48,7 +42,6 @@ _LONGEST_WITHOUT_RESTARTS, _PLAYS_TO_RESTART = 256, 16
 """With a half-life up to this, or to so many plays of each action, there are no restarts."""
 _MOST_AT_ONCE, _MOST_WORDS_AT_ONCE = 256, 1 << 15
 """A batch is learned in pieces of this size, between which other threads may decide."""
-_NEVER = 1 << 62
 
 
 class Loaded:
@@ -159,24 +152,14 @@ class RewardModel(Stateful):
         predictor.two_parts = len(parts) > 1
         self.embedding = self.actions.embedding
         """The actions' features in the basis of the serving posteriors."""
-        self._posteriors = self._posteriors_of(parts, self.totals)
+        self._posteriors = posteriors_of(parts, self.totals, self.hyper.takeover)
         if self.actions.next_embedding is not None:
             self._posteriors.next_maintenance = 0
         elif half_life:
             self._posteriors.next_maintenance = min(
-                self.faded_at + math.ceil(half_life / _FADES_PER_HALF_LIFE), _NEVER
+                self.faded_at + math.ceil(half_life / _FADES_PER_HALF_LIFE), NEVER
             )
         self.loaded.clear()
-
-    def _posteriors_of(self, parts: list[ChangeDetector], totals: Totals) -> ModelPosteriors:
-        pairs = [part.for_kernels(self.hyper.takeover) for part in parts]
-        found = ModelPosteriors()
-        found.first = pairs[0]
-        found.amount = pairs[-1]
-        found.two_parts = len(parts) > 1
-        found.totals = totals
-        found.next_maintenance = _NEVER
-        return found
 
     @contextmanager
     def _unlocked(self) -> Iterator[None]:
@@ -230,7 +213,7 @@ class RewardModel(Stateful):
         for part in self.parts:
             for regression in part.regressions:
                 if regression.posterior.learned:
-                    regression.refit(self.settings)
+                    refit(regression, self.settings)
                 else:
                     part.replace(regression, self._regression(likelihood_of(regression.posterior)))
 
@@ -259,7 +242,7 @@ class RewardModel(Stateful):
         for regression in self.regressions:
             if regression.posterior.history.is_full:
                 with self._unlocked():
-                    regression.refit(self.settings)
+                    refit(regression, self.settings)
             regression.posterior.make_room(words)
 
     def learn_many(self, batch: Batch, rewards: Floats) -> None:
@@ -280,7 +263,7 @@ class RewardModel(Stateful):
         most = max(min(_MOST_AT_ONCE, _MOST_WORDS_AT_ONCE // max(longest, 1)), 1)
         pause = Pauses(self.lock)
         while done < count:
-            stop = min(done + self._stride(self.parts[0].incumbent), count)
+            stop = min(done + rows_between_refits(self.parts[0].incumbent, self.hyper), count)
             while done < stop:
                 self.loaded.context = None
                 end = min(done + most, stop)
@@ -290,14 +273,6 @@ class RewardModel(Stateful):
                 pause()
             self.totals.count += len(batch) * (done == count)
             self._maintain()
-
-    def _stride(self, regression: Regression) -> int:
-        """How many rows of a batch to learn between refits.
-
-        No decision is made within a batch, so refits are needed only to keep the filtering steps accurate.
-        """
-        posterior = regression.posterior
-        return min(max(3 * posterior.learned, 32), max(self.hyper.history_rows - posterior.history.count, 1))
 
     def _fade(self, incoming: int) -> float:
         """Apply the half-life, four times per half-life. Returns the weight of the rewards to come."""
@@ -343,6 +318,7 @@ class RewardModel(Stateful):
         may_restart = (self.setup.half_life or math.inf) > max(
             _LONGEST_WITHOUT_RESTARTS, _PLAYS_TO_RESTART * self.setup.catalogue.active_count
         )
+        rewards = self.setup.rewards if self.probit else None
         for number, part in enumerate(self.parts):
             if (
                 may_restart
@@ -354,51 +330,8 @@ class RewardModel(Stateful):
                 if (
                     regression.is_due
                     and regression in self.regressions
-                    and not self._change_likelihood(number, regression)
+                    and not change_likelihood(self.parts, number, regression, self.settings, rewards)
                 ):
-                    regression.refit(self.settings)
+                    refit(regression, self.settings)
         if is_due and len(self.setup.catalogue.ids) >= LARGE:
             self.top_actions.update(self.parts[0].serving.posterior)
-
-    def _change_likelihood(self, number: int, regression: Regression) -> bool:
-        """Replace a regression if its rewards call for another likelihood. Returns whether it did."""
-        posterior = regression.posterior
-        rewards = posterior.history.outcomes[: posterior.history.count, REWARD]
-        now = likelihood_of(posterior)
-        varies_now = not math.isnan(posterior.first_reward) and rewards.min() < rewards.max()
-        if varies_now:
-            posterior.first_reward = math.nan
-        elif not (regression.has_full_history and regression.has_doubled):
-            return False
-        is_first = regression is self.parts[0].incumbent
-        wanted = gaussian(rewards, now) if now.link == GAUSSIAN else now
-        if is_first and self.probit:
-            wanted = suited_likelihood(rewards, self.setup.rewards, now, two_parts=self.hyper.two_parts)
-        if wanted == now:
-            return False
-        examples = from_history(posterior.history)
-        self.parts[number].replace(regression, self._retrained(wanted, examples))
-        if is_first:
-            del self.parts[1:]
-            self.parts[0] = ChangeDetector(self.parts[0].incumbent)
-        if is_first and wanted.link == OCCURRENCE:
-            amounts = examples.only(examples.rewards != wanted.centre)
-            self.parts.append(ChangeDetector(self._retrained(gaussian(amounts.rewards, None), amounts)))
-        return True
-
-    def _retrained(self, likelihood: Likelihood, examples: Examples) -> Regression:
-        """A new regression with this likelihood, trained on these examples."""
-        regression = self._regression(likelihood)
-        done = 0
-        longest = examples.longest
-        # These rewards are in the totals already, so they are added to a copy.
-        posteriors = self._posteriors_of([ChangeDetector(regression)], self.totals.shallow_copy())
-        while done < len(examples.rewards):
-            stop = min(done + self._stride(regression), len(examples.rewards))
-            while done < stop and not regression.posterior.history.is_full:
-                regression.posterior.make_room(longest)
-                done += examples.learn_into(posteriors, done, stop)
-            regression.refit(self.settings)
-        if np.ptp(examples.rewards) > 0:
-            regression.posterior.first_reward = math.nan
-        return regression

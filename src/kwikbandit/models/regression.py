@@ -1,33 +1,19 @@
-"""One Bayesian regression: schedules and runs the refits of its posterior.
+"""One Bayesian regression: its posterior, the statistics behind it, and how both are solved for."""
 
-A click model starts under the *wide prior*, whose large variances suit a context that all but determines the
-click. Early on that looks just like rare clicks, and it is the costlier case to miss. Until there are enough
-clicks to confirm it, its variances are not tuned, and it is only compared with the *narrow prior*.
-"""
-
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kwikbandit.core.arrays import Flags, Floats
+from kwikbandit.core.arrays import Floats
 from kwikbandit.core.stateful import Schema, Stateful
-from kwikbandit.features.basis import CLOSED, IS_NOVEL, KERNEL, Basis, constant_basis, featurise_all
-from kwikbandit.models import transfer
+from kwikbandit.features.basis import IS_NOVEL, Basis, constant_basis, featurise_all
 from kwikbandit.models.calibration import CalibrationCheck
-from kwikbandit.models.context_basis import (
-    InputRelevance,
-    find_relevance,
-    fit_contexts,
-    is_curve,
-    kernel_inputs,
-)
-from kwikbandit.models.design import DesignMatrix, Layout, MeanWeights
+from kwikbandit.models.design import Layout, MeanWeights
 from kwikbandit.models.drift import Drift
 from kwikbandit.models.eviction import evict_blocks
 from kwikbandit.models.forgetting import affordable, fade
-from kwikbandit.models.history import POSITION, REWARD, History
+from kwikbandit.models.history import History
 from kwikbandit.models.hyperparameters import Hyperparameters
 from kwikbandit.models.likelihoods import Likelihood
 from kwikbandit.models.links import GAUSSIAN, PROBIT
@@ -35,32 +21,21 @@ from kwikbandit.models.posterior import (
     ACTION_COLUMNS,
     BIAS_INFORMATION,
     BIAS_PRECISION,
-    MAX_SLOTS,
     NOVEL_CONTEXTS,
     Posterior,
     Totals,
     action_width,
 )
-from kwikbandit.models.priors import Tuning, are_alike, carried, first_variances, tune
-from kwikbandit.models.refilter import likeliest_variances, refilter, refilter_from_prior
+from kwikbandit.models.priors import Tuning, are_alike, first_variances, tune
 from kwikbandit.models.solving import Solution, Variances, solve
 from kwikbandit.models.sufficient_statistics import Statistics, UnpooledRows
 from kwikbandit.models.tokens import RareTokens
 from kwikbandit.models.write_back import write_solution
-from kwikbandit.processes.threads import one_blas_thread
 
 _FIRST_FIT = 8
 """The reward count of the first refit."""
-_SHORTEST_PERIOD = 32
-"""Later refits are at least this many rewards apart, unless the rewards have doubled."""
-_HEADROOM = 4
-"""`Regression.variance_cap` is this many times the variance under which the history was last learned."""
-_PATIENCE = 32
+PATIENCE = 32
 """This many novel contexts, beyond the usual share of them, trigger a new basis."""
-_PERIOD_UNDER_CHANGE = 1024
-"""After a covariate shift or under a half-life, refits may come this often."""
-_MOST_WINDOWS_UNSOLVED = 2
-"""However costly solving is, it happens once in this many windows of the history."""
 
 
 class RefitSettings(NamedTuple):
@@ -135,7 +110,7 @@ class Regression(Stateful):
         )
         self.summed = 0
         self.fitted_at = self.resolved_cells = 0
-        self.patience = _PATIENCE
+        self.patience = PATIENCE
         self.novel_share = 0.0
         self.pending_fade = 1.0
         self.solve_at = 0
@@ -178,7 +153,7 @@ class Regression(Stateful):
             return False
         history, basis = self.posterior.history, self.posterior.weights.contexts
         return bool(
-            featurise_all(basis, *history.contexts(history.latest(_PATIENCE)))[1][:, IS_NOVEL].mean() > 0.5
+            featurise_all(basis, *history.contexts(history.latest(PATIENCE)))[1][:, IS_NOVEL].mean() > 0.5
         )
 
     @property
@@ -210,147 +185,7 @@ class Regression(Stateful):
             posterior.tokens.crossed.weights[:lines] *= np.float32(keep)
         self.pending_fade *= keep
 
-    @one_blas_thread()
-    def refit(self, settings: RefitSettings) -> None:
-        """Add the new rewards to the statistics, solve, change the basis if needed, and plan ahead.
-
-        There are three cases. Under the wide prior, nothing is tuned, and the history is relearned in a new
-        basis. If the history is full but a solve is not due, the rewards are only added to the statistics.
-        Otherwise it solves, tunes the priors and considers a new basis.
-
-        *Unpooled* rows are those of actions without a block. A full history is *thinned*: it drops two thirds
-        of its older rows.
-        """
-        posterior, history, hyper = self.posterior, self.posterior.history, settings.hyper
-        if self.pending_fade < 1:
-            self.stats = self.stats.times(self.pending_fade)
-            self.pending_fade = 1.0
-            posterior.tokens.drop_faded_lines()
-        layout, mean_weights = Layout.of(posterior), MeanWeights.of(posterior)
-        doubled = self.has_doubled
-        # Digits that the history has begun to keep are as new to the basis as novel contexts are.
-        many_novel = self.has_covariate_shift or history.spreads.resolved_cells > self.resolved_cells
-        is_full = history.count >= hyper.history_rows or history.is_full
-        considers_basis = doubled or many_novel or settings.action_basis is not layout.actions
-        # A young model always gets a new basis on doubling; an older one only if it lacks something.
-        # The 3 / 4 leaves a margin, so that a fit just short of `new_basis_until` is the last.
-        is_young = self.fitted_at < hyper.new_basis_until * 3 / 4 or self._is_wide_prior_unconfirmed(
-            settings.actions, hyper
-        )
-        needed = many_novel or (doubled and self.has_full_history and is_young)
-        if self.assumes_wide_prior and (considers_basis or is_full):
-            self._refit_basis(np.ones(layout.size, bool), self.variances, settings, needed=True)
-        elif not self.assumes_wide_prior:
-            stats = self._with_biases(self.stats, mean_weights)
-            unpooled = stats.add(history, DesignMatrix.of(posterior, layout, self.summed), mean_weights)
-            if is_full and not considers_basis and posterior.learned < self.solve_at:
-                # The history must be thinned, but solving is costly and can wait.
-                self.stats = stats.with_unpooled(unpooled, mean_weights.shared, mean_weights.crossed)
-            else:
-                tuning = self._solve(
-                    layout,
-                    stats,
-                    mean_weights,
-                    unpooled,
-                    self.variances,
-                    settings,
-                    solve_with_tuned_priors=not needed,
-                )
-                if considers_basis:
-                    self._refit_basis(tuning.matters, tuning.variances, settings, needed=needed)
-                self._relearn_if_shrunk(settings)
-                self.solve_at = posterior.learned + min(
-                    self._min_refit_period, _MOST_WINDOWS_UNSOLVED * hyper.history_rows
-                )
-        if considers_basis:
-            # Back off if new bases follow each other closely.
-            novel_contexts_awaited = _PATIENCE if posterior.learned > 1.1 * self.fitted_at else self.patience
-            self.fitted_at, self.resolved_cells = posterior.learned, history.spreads.resolved_cells
-            self.patience = _PATIENCE if doubled else 2 * novel_contexts_awaited
-        if is_full:
-            history.thin()
-            self.summed = history.count
-            self.has_full_history = False
-            self.assumes_wide_prior = False
-        self._plan(settings)
-
-    def _relearn_if_shrunk(self, settings: RefitSettings) -> None:
-        """Learn clicks again if they were last learned under much larger own weights than now seem likely.
-
-        A click's target is on the scale sqrt(1 + the variance of the score) of the time when it was learned.
-        Under a smaller variance, old targets would put the rates of rarely played actions far too low.
-        """
-        posterior, hyper = self.posterior, settings.hyper
-        context_variance = float(self.variances.own[1:] @ self.stats.mean_squares[1:])
-        # The cap over its headroom is the variance at the last relearning. A fall of under 0.3 is ignored.
-        if not (
-            self.has_full_history
-            and posterior.link == PROBIT
-            and context_variance < min(self.variance_cap / _HEADROOM - 0.3, 1)
-        ):
-            return
-        layout, mean_weights = Layout.of(posterior), MeanWeights.of(posterior)
-        if layout.action_size or not math.isnan(posterior.first_reward):
-            return
-        rows = DesignMatrix.of(posterior, layout)
-        posterior.history.outcomes[rows.rows] = refilter_from_prior(posterior, layout, rows, self.variances)[
-            1
-        ]
-        self._restart_drift(hyper)
-        self.variance_cap = max(hyper.variance_cap, _HEADROOM * context_variance)
-        stats = self._with_biases(Statistics.empty(0, layout.size, layout.action_size), mean_weights)
-        self._solve(
-            layout,
-            stats,
-            mean_weights,
-            stats.add(posterior.history, rows, mean_weights),
-            self.variances,
-            settings,
-        )
-
-    def _restart_drift(self, hyper: Hyperparameters) -> None:
-        drift = Drift(hyper)
-        drift.reserve(len(self.posterior.weights.own.means))
-        self.posterior.drift = drift
-
-    def _is_wide_prior_unconfirmed(self, actions: int, hyper: Hyperparameters) -> bool:
-        """Whether the prior is wide, but rests on too few clicks to be trusted."""
-        posterior = self.posterior
-        is_wide = posterior.link == PROBIT and self.variances.own @ self.stats.mean_squares > 1
-        return bool(is_wide and self._clicks < hyper.wide_prior_plays * actions)
-
-    @property
-    def _clicks(self) -> int:
-        history = self.posterior.history
-        return int(np.count_nonzero(history.outcomes[: history.count, REWARD] > self.posterior.centre))
-
-    @property
-    def _min_refit_period(self) -> int:
-        """The fewest rewards over which to spread the work of solving. An older model can wait longer."""
-        weights = self.posterior.weights
-        return int(weights.own.count * (4 + len(weights.active) / 4) * (1 + self.posterior.learned / 4096))
-
-    def _plan(self, settings: RefitSettings) -> None:
-        """Prepare for the rewards to come, and schedule the next refit: the costlier it is, the later."""
-        posterior, hyper = self.posterior, settings.hyper
-        posterior.drift.catch_up(max(self.variances.own[0], hyper.least_drift))
-        posterior.follows_drift = not self.assumes_wide_prior and posterior.learned >= hyper.drift_from
-        posterior.tokens.grow()
-        shortest = self._min_refit_period
-        period = int(max(hyper.refit_growth * posterior.learned, shortest, _SHORTEST_PERIOD))
-        if self.patience > _PATIENCE:
-            # After a covariate shift, refits are as frequent as for a new model.
-            period = min(period, int(max(posterior.learned - self.fitted_at, shortest, _PERIOD_UNDER_CHANGE)))
-        # Under a half-life, the period follows the length of the memory and not the count of all rewards.
-        period = int(min(period, max(settings.half_life / 4, shortest, _PERIOD_UNDER_CHANGE)))
-        period = min(
-            period, hyper.history_rows - posterior.history.count, 2 * self.fitted_at - posterior.learned
-        )
-        posterior.next_refit = posterior.learned + max(period, 1)
-        posterior.novel_counts[NOVEL_CONTEXTS] = 0
-        posterior.novel_limit = self.patience + int(period * (1.5 * self.novel_share + 0.01))
-
-    def _with_biases(self, stats: Statistics, mean_weights: MeanWeights) -> Statistics:
+    def with_biases(self, stats: Statistics, mean_weights: MeanWeights) -> Statistics:
         """A copy of the statistics in which each new block starts with the data of its action's bias."""
         first = len(stats.grams)
         stats = stats.with_blocks(len(mean_weights.own) - 1)
@@ -366,7 +201,7 @@ class Regression(Stateful):
             )
         return stats
 
-    def _solve(
+    def solve(
         self,
         layout: Layout,
         stats: Statistics,
@@ -403,127 +238,3 @@ class Regression(Stateful):
             self.variances = tuning.variances
         self.summed = posterior.history.count
         return tuning
-
-    def _refit_basis(
-        self, affects_best_action: Flags, variances: Variances, settings: RefitSettings, *, needed: bool
-    ) -> None:
-        """Fit the basis again if that is `needed`, or if its kernel lacks inputs that have come to matter."""
-        posterior, history, hyper = self.posterior, self.posterior.history, settings.hyper
-        old, mean_weights = Layout.of(posterior), MeanWeights.of(posterior)
-        before = DesignMatrix.of(posterior, old)
-        actions = max(settings.actions, posterior.weights.own.count)
-        relevant = InputRelevance({}, is_dense=self.assumes_wide_prior)
-        if settings.with_kernel and old.contexts.size > 1:
-            affects_best_action = affects_best_action | (
-                (old.groups == KERNEL) & (self.variances.own > hyper.variance_cap)
-            )
-            relevant = find_relevance(
-                posterior,
-                before,
-                mean_weights,
-                affects_best_action,
-                pairs=hyper.pairs and not self.assumes_wide_prior,
-                hyper=hyper,
-            )
-        same_actions = settings.action_basis is old.actions
-        # A basis from an older file does not list its fields.
-        needed |= old.contexts.unlisted != CLOSED
-        if not needed and same_actions and relevant.wanted <= kernel_inputs(old.contexts):
-            return
-        positions = int(
-            min(history.entries[: history.count, POSITION].max(initial=old.positions), MAX_SLOTS - 1)
-        )
-        new = Layout(
-            fit_contexts(posterior, relevant, actions, settings.with_kernel, hyper),
-            positions,
-            settings.action_basis,
-        )
-        self._move_to(new, before, mean_weights, variances, actions, settings)
-
-    def _move_to(
-        self,
-        new: Layout,
-        before: DesignMatrix,
-        mean_weights: MeanWeights,
-        variances: Variances,
-        actions: int,
-        settings: RefitSettings,
-    ) -> None:
-        """Carry the weights, the priors and the statistics into a new layout, and solve there."""
-        posterior, history, hyper = self.posterior, self.posterior.history, settings.hyper
-        old = Layout.of(posterior)
-        same_actions = new.actions is old.actions
-        after = DesignMatrix.of(posterior, new)
-        mapping = transfer.action_map(old, new, before, after)
-        moved = transfer.move_weights(mean_weights, before, after, mapping, same_actions=same_actions)
-        if not same_actions:
-            transfer.move_token_weights(posterior, new, mapping)
-        variances = carried(variances, old, new, moved)
-        if not self.has_full_history and old.contexts.unlisted == CLOSED:
-            # Poor actions are now rarely played, so a late field needs a generous prior to get them tried.
-            is_new = ~np.isin(new.groups, old.groups) & (np.arange(new.size) < new.contexts.linear_size)
-            variances.own[is_new] = np.maximum(variances.own[is_new], (4 * hyper.usual_effect) ** 2)
-        if (old.contexts.size == 1 and self.has_full_history) or old.action_size < 2 <= new.action_size:
-            variances = first_variances(new, after.mean_squares, hyper.narrow_prior)
-        # Rebuild the statistics from the history, on top of those of any rewards that it has dropped.
-        if self.has_full_history:
-            variances = self._relearn(new, after, moved, variances, actions, hyper)
-            stats = self._with_biases(Statistics.empty(0, new.size, new.action_size), moved)
-        else:
-            stats = transfer.retired_statistics(posterior, self.stats, before, mean_weights)
-            stats = transfer.move_statistics(stats, before, after, mapping, moved.crossed)
-        self.variance_cap = max(
-            hyper.variance_cap, _HEADROOM * float(variances.own[1:] @ after.mean_squares[1:])
-        )
-        self._solve(new, stats, moved, stats.add(history, after, moved), variances, settings)
-        # The calibration check cuts its grids along the features that explain the most.
-        strengths = (self.variances.own + self.variances.shared / 16 + 1e-9) * after.mean_squares
-        plain = np.flatnonzero(~is_curve(new.contexts))[1:]
-        posterior.calibration.set_axes(plain[np.argsort(-strengths[plain], kind="stable")])
-        self.novel_share = float(
-            featurise_all(new.contexts, *history.contexts(history.latest()))[1][:, IS_NOVEL].mean()
-        )
-
-    def _relearn(
-        self,
-        layout: Layout,
-        rows: DesignMatrix,
-        mean_weights: MeanWeights,
-        variances: Variances,
-        actions: int,
-        hyper: Hyperparameters,
-    ) -> Variances:
-        """Recompute the history's Gaussian observations in a new basis, and return the variances to use.
-
-        While a click model is young, this also chooses between the wide and the narrow prior.
-        """
-        posterior, outcomes, mean_squares = self.posterior, self.posterior.history.outcomes, rows.mean_squares
-        searches = posterior.link == PROBIT and not layout.action_size and layout.contexts.size > 1
-        # With too many actions the search would end before the wide prior had been tested.
-        searches &= hyper.wide_prior_plays * actions <= hyper.search_until
-        if not (
-            searches
-            and (posterior.learned <= hyper.search_until or self._is_wide_prior_unconfirmed(actions, hyper))
-        ):
-            fixed = rows.features @ mean_weights.shared + mean_weights.crossed_scores(
-                rows.features, rows.embeddings
-            )
-            kept = outcomes[rows.rows]
-            none = np.zeros(layout.size)
-            outcomes[rows.rows] = refilter(posterior, layout, rows, kept, fixed, variances.own, none)[1]
-            self.assumes_wide_prior = False
-            return variances
-        if self.assumes_wide_prior:
-            variances = first_variances(layout, mean_squares, hyper.wide_prior)
-        best, outcomes[rows.rows] = likeliest_variances(posterior, layout, rows, variances, actions, hyper)
-        context_variance = best.own @ mean_squares
-        is_early = posterior.learned < hyper.wide_prior_plays * actions
-        self.assumes_wide_prior = bool(
-            self.assumes_wide_prior
-            and (is_early or (context_variance > 1 and self._clicks < hyper.wide_prior_clicks))
-        )
-        # Drift and tokens were learned on the old scale.
-        self._restart_drift(hyper)
-        if not 1 / 3 < context_variance / (variances.own @ mean_squares) < 3:
-            posterior.tokens = RareTokens(0)
-        return best

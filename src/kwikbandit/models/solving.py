@@ -183,7 +183,7 @@ def solve(
     def reduced(weights: Floats) -> Floats:
         """Each block's gram, less what its own weights absorb, times the weights that it inherits."""
         inherited = weights[used, 0] + block_embeddings @ weights[used, 1:].T
-        return (inherited.astype(np.float32)[:, None] @ reduced_rows)[:, 0].astype(float)
+        return np.asarray((inherited.astype(np.float32)[:, None] @ reduced_rows)[:, 0], float)
 
     def gathered(by_block: Floats, crossed: Floats, residuals: Floats) -> Floats:
         """Sum the terms of the blocks, crossed statistics and unpooled rows, in the unknown's shape."""

@@ -8,13 +8,7 @@ from kwikbandit.kernels.record import aligned_zeros
 from kwikbandit.kernels.simd import padded
 from kwikbandit.models.blocks import Blocks
 from kwikbandit.models.design import Layout
-from kwikbandit.models.posterior import (
-    LEARNED_SHARE,
-    Posterior,
-    WeightPosterior,
-    Workspace,
-    action_width,
-)
+from kwikbandit.models.posterior import LEARNED_SHARE, Posterior, WeightPosterior, Workspace, action_width
 from kwikbandit.models.solving import Solution
 from kwikbandit.models.sufficient_statistics import Statistics
 

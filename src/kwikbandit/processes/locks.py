@@ -23,25 +23,25 @@ def _release(lock: "threading.RLock") -> bool:
 @contextmanager
 def released(lock: "threading.RLock | None") -> Iterator[None]:
     """Let other threads have a lock, if this one holds it, and take it back at the end."""
-    if lock is None or threading.active_count() == 1:
+    if threading.active_count() == 1:
         yield
         return
     # Ctrl-C between the two steps would leave the caller without a lock that it means to release.
     with HeldInterrupts():
-        was_held = _release(lock)
+        held = lock if lock is not None and _release(lock) else None
         try:
             # Locks are not fair: without a pause this thread could take it back before a waiting one wakes.
             sleep(0)
             yield
         finally:
-            if was_held:
-                lock.acquire()
+            if held is not None:
+                held.acquire()
 
 
 class Pauses:
-    """Call it between the steps of a long job. Every 2 ms it lets waiting threads have the lock."""
+    """Call it between the steps of a long job. Every 2 ms it lets other threads have the lock and GIL."""
 
-    def __init__(self, lock: "threading.RLock | None") -> None:
+    def __init__(self, lock: "threading.RLock | None" = None) -> None:
         self._lock, self._since = lock, monotonic()
 
     def __call__(self) -> None:
@@ -52,10 +52,8 @@ class Pauses:
 
 
 def taking_turns(items: Iterable[_Item]) -> Iterator[_Item]:
-    """Yield `items`, pausing as `Pauses` does, for a job that takes and releases the lock for each item."""
-    since = monotonic()
+    """Yield `items` with `Pauses`, for a job that takes and releases the lock for each item."""
+    pause = Pauses()
     for item in items:
         yield item
-        if monotonic() - since > _LONGEST_HOLD:
-            sleep(0)
-            since = monotonic()
+        pause()

@@ -26,6 +26,10 @@ class LossLimit(Stateful):
         self.pending = 0.0
         """The summed exposure of the decisions that await rewards."""
 
+    def pending_without(self, exposure: float) -> float:
+        """What `pending` becomes when a decision with this exposure is learned."""
+        return max(self.pending - exposure, 0.0)
+
     def restored(self) -> None:
         if self.sums.shape != (SUM_COUNT,):
             raise ValueError("the limit's sums have the wrong shape")

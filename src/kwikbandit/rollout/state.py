@@ -80,7 +80,7 @@ class RolloutState:
         if assignment is not None and (assignment.shares or assignment.baseline_weight is not None):
             evidence = self._evidence() if assignment.shares else None
             self.add_to_sums(self.kernels(), assignment, decision.checked_context, reward, rewards)
-            self.limit.pending = max(self.limit.pending - assignment.exposure, 0.0)
+            self.limit.pending = self.limit.pending_without(assignment.exposure)
             if evidence is not None and len(evidence.comparisons) > 1:
                 evidence.compare_challengers(assignment, assignment.gain(reward))
 
