@@ -3,6 +3,9 @@ import pytest
 
 import kwikbandit as kb
 from benchmarks.known import CHANGES, WORLDS, honesty, recovery
+from kwikbandit.kernels.jit import hot_kernel
+from kwikbandit.models.drift import MEAN, Drift, pass_rounds, update_drift
+from kwikbandit.models.hyperparameters import Hyperparameters
 from kwikbandit.models.refitting import refit
 
 
@@ -73,3 +76,34 @@ def test_a_refit_leaves_the_arrays_of_a_stand_in_alone(rng):
     before = [array.copy() for array in arrays]
     refit(regression, model.settings)
     assert all(map(np.array_equal, arrays, before))
+
+
+def test_large_batches_of_a_steady_world_do_not_set_the_actions_swinging():
+    rng = np.random.default_rng(2)
+    numbers = rng.normal(size=(50_000, 20)).round(4)
+    labels = (numbers @ rng.normal(size=(20, 10))).argmax(axis=1)
+    bandit, rates = kb.Bandit(range(10), seed=0), []
+    for rows in np.split(np.tile(np.arange(50_000), 4), 40):
+        batch = bandit.choose_many(numbers[rows])
+        rewards = np.array(batch.actions) == labels[rows]
+        bandit.learn_many(batch, rewards)
+        rates.append(rewards.mean())
+    assert np.mean(rates[-15:]) > 0.95
+
+
+def test_a_batch_counts_in_full_towards_a_shift_whatever_its_order():
+    found = []
+    for residuals in ([1.0] * 300 + [0.0] * 300, [0.0] * 300 + [1.0] * 300):
+        drift = Drift(Hyperparameters(level_memories=(0,), action_memories=(32,), barriers=(0,)))
+        drift.reserve(1)
+        pass_rounds(drift, 600)
+        for residual in residuals:
+            update_drift_once(drift, residual - drift.shifts[1, MEAN, 0])
+        found.append(drift.shifts[1, MEAN, 0])
+    # The prior variance is capped at 0.02, which counts as 50 rewards.
+    assert found == pytest.approx([300 / 650] * 2)
+
+
+@hot_kernel
+def update_drift_once(drift, residual):
+    update_drift(drift, 1, residual, 1.0)

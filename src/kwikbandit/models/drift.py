@@ -3,7 +3,8 @@
 Each hypothesis is a Kalman filter on two random walks: a *level* that all actions share, and a *shift* for
 each action. This simplifies the multiple-model filter of Blom and Bar-Shalom (1988): a floor under each
 hypothesis's log odds takes the place of their mixing step. The *leader* is the hypothesis with the highest
-odds, and a *round* is one reward learned.
+odds, and a *round* is one reward learned. The rewards of a batch came at one time, so all its rounds pass before
+the first is learned.
 """
 
 from typing import Annotated
@@ -11,7 +12,7 @@ from typing import Annotated
 import numpy as np
 
 from kwikbandit.core.arrays import Floats, Ints, with_room
-from kwikbandit.kernels.jit import hot_step
+from kwikbandit.kernels.jit import hot_kernel, hot_step
 from kwikbandit.kernels.record import SavedRecord
 from kwikbandit.models.hyperparameters import Hyperparameters
 
@@ -26,8 +27,12 @@ _LASTING = 1024
 """A change that has not lasted this many rewards leaves the hypothesis of no drift as it was."""
 _NO_DRIFT_BARRIER = 7.0
 """The most log odds against no drift. With much less, one lucky reward would bring back the old world."""
-_LARGEST_SURPRISE = 4.0
-"""In standard deviations. The part of a residual beyond this does not move the odds much."""
+_REVERSAL = 0.25
+"""Shifts have turned round if they were at least this share of their size in the other direction."""
+_DAMPING, _RECOVERY = 0.25, 1.25
+"""A batch multiplies `Drift.damping` by the first if it turns the shifts round, or else by the second."""
+_WIDEST_LEVEL = 0.25
+"""The most variance of the level."""
 _PRECISION_MEMORY = 1024
 
 
@@ -45,12 +50,16 @@ class Drift(SavedRecord):
     """Of the actions that have a block, counted from 1."""
     last_plays: Annotated[Ints, "blocks"]
     clock: int
+    """How many rounds have passed."""
+    updates: int
     still_until: int
     """The `clock` when the hypothesis of no drift last led."""
     precision: float
     """The precision of a typical reward."""
     widest: float
     """The most variance that a shift gains."""
+    damping: float
+    """The factor by which `widest` has been cut."""
 
     def __init__(self, hyper: Hyperparameters) -> None:
         memories = np.array([hyper.level_memories, hyper.action_memories], float)
@@ -61,7 +70,7 @@ class Drift(SavedRecord):
         self.level = np.zeros((2, len(decays)))
         self.shifts = np.zeros((1, 2, len(decays)))
         self.last_plays = np.zeros(1, np.int64)
-        self.precision = 1.0
+        self.precision = self.damping = 1.0
         self.widest = hyper.least_drift
 
     def restored(self) -> None:
@@ -72,10 +81,28 @@ class Drift(SavedRecord):
         self.shifts = with_room(self.shifts, blocks + 1)
         self.last_plays = with_room(self.last_plays, blocks + 1)
 
+    def mean_shifts(self, blocks: int) -> Floats:
+        """A copy of the first blocks' shifts, with a column for each hypothesis."""
+        return self.shifts[1 : blocks + 1, MEAN].copy()
+
+    def damp_if_reversed(self, before: Floats) -> None:
+        """Take smaller steps if a batch has turned the shifts round, as in Kesten's (1958) rule.
+
+        An action that is shifted up is played in contexts that suit it less. If the model overrates those,
+        the batch shifts it down, the next shifts it up again, and so on, though nothing has changed.
+        """
+        old, new = before[:, self.leader], self.mean_shifts(len(before))[:, self.leader]
+        if len(old) == len(new) > 1:
+            old, new = old - old.mean(), new - new.mean()
+            factor = _DAMPING if old @ new < -_REVERSAL * (new @ new) else _RECOVERY
+            damping = min(max(self.damping * factor, _DAMPING**4), 1.0)
+            self.widest *= damping / self.damping
+            self.damping = damping
+
     def catch_up(self, widest: float) -> None:
         """Let the slower hypotheses start from where the leader is, since a change may have come to rest."""
         leader = self.leader
-        self.widest = widest
+        self.widest = widest * self.damping
         if self.clock - self.still_until > _LASTING and not self.hypotheses[DECAY, leader]:
             behind = np.flatnonzero((self.log_odds <= 1 - self.hypotheses[BARRIER])[:leader])
             # A stand-in may be scoring with these arrays.
@@ -102,11 +129,20 @@ def shift(drift: Drift, block: int, hypothesis: int) -> tuple[float, float]:
     return aged(
         last[MEAN, hypothesis],
         last[VARIANCE, hypothesis],
-        drift.clock + 1 - drift.last_plays[block],
+        drift.clock - drift.last_plays[block],
         settings[DECAY, hypothesis],
         settings[ACTION_RATE, hypothesis] / drift.precision * (block > 0),
         drift.widest,
     )
+
+
+@hot_kernel
+def pass_rounds(drift: Drift, rounds: int) -> None:
+    """Let time pass. The levels gain their variance now, and each shift when it is next read."""
+    drift.clock += rounds
+    for each in range(len(drift.log_odds)):
+        gained = rounds * drift.hypotheses[LEVEL_RATE, each] / drift.precision
+        drift.level[VARIANCE, each] = min(drift.level[VARIANCE, each] + gained, _WIDEST_LEVEL)
 
 
 @hot_step
@@ -118,16 +154,16 @@ def update_drift(drift: Drift, block: int, residual: float, precision: float) ->
     settings = drift.hypotheses
     leader = drift.leader
     target = residual + level[MEAN, leader] + shift(drift, block, leader)[0]
-    # One outlier must not speak for the hypotheses that expect the most variance.
-    excess = max(residual * residual - _LARGEST_SURPRISE**2 / precision, 0.0)
+    # Hypotheses are scored by their means alone, all under the leader's variance. Scoring their variances too
+    # would take any overconfidence of the model for drift.
+    leading = level[VARIANCE, leader] + shift(drift, block, leader)[VARIANCE]
+    weight = precision / (1 + precision * leading)
     for each in range(len(odds)):
         mean, variance = shift(drift, block, each)
-        common = level[VARIANCE, each] + settings[LEVEL_RATE, each] / drift.precision
+        common = level[VARIANCE, each]
         error = target - level[MEAN, each] - mean
-        spread = precision * (common + variance)
-        gain = precision / (1 + spread)
-        # The second term is log(1 + spread), to second order.
-        odds[each] -= 0.5 * (gain * (error * error - excess) + spread / (1 + 0.5 * spread))
+        gain = precision / (1 + precision * (common + variance))
+        odds[each] -= 0.5 * weight * error * error
         level[MEAN, each] += common * gain * error
         level[VARIANCE, each] = common - common * common * gain
         shifts[MEAN, each] = mean + variance * gain * error
@@ -138,6 +174,6 @@ def update_drift(drift: Drift, block: int, residual: float, precision: float) ->
     for each in range(len(odds)):
         odds[each] = max(odds[each] - best, -(settings[BARRIER, each] or _NO_DRIFT_BARRIER))
     drift.leader = leader
-    drift.clock = drift.clock + 1
+    drift.updates += 1
     drift.last_plays[block], drift.still_until = drift.clock, drift.still_until if leader else drift.clock
-    drift.precision += (precision - drift.precision) / min(drift.clock + 1, _PRECISION_MEMORY)
+    drift.precision += (precision - drift.precision) / min(drift.updates + 1, _PRECISION_MEMORY)

@@ -13,12 +13,12 @@ import numpy as np
 from kwikbandit.core.arrays import Float32s, Floats, Uint64s
 from kwikbandit.features.basis import featurise
 from kwikbandit.features.rounding import three_digits
-from kwikbandit.kernels.jit import FALSE, hot_step, inlined_step
+from kwikbandit.kernels.jit import FALSE, ZERO, hot_step, inlined_step
 from kwikbandit.kernels.simd import dot
 from kwikbandit.models import history as columns
 from kwikbandit.models.blocks import project, update, update_or_defer
 from kwikbandit.models.calibration import record_residual
-from kwikbandit.models.drift import VARIANCE, shift, update_drift
+from kwikbandit.models.drift import VARIANCE, pass_rounds, shift, update_drift
 from kwikbandit.models.history import IN_BLOCK, MOST_WORDS, remember
 from kwikbandit.models.links import GAUSSIAN, OCCURRENCE, gaussian_step, probit_step, site_precision
 from kwikbandit.models.posterior import (
@@ -132,7 +132,9 @@ def _track_noise(posterior: Posterior, row: int, residual: float, variance: floa
 
 
 @inlined_step
-def _learn(posterior: Posterior, row: int, reward: float, weight: float, observation: Floats) -> None:
+def _learn(
+    posterior: Posterior, row: int, reward: float, weight: float, observation: Floats, is_alone: bool
+) -> None:
     """Learn a reward for the workspace's context and action, and fill in `observation`, its history row."""
     weights = posterior.weights
     work = posterior.work
@@ -177,6 +179,8 @@ def _learn(posterior: Posterior, row: int, reward: float, weight: float, observa
             update_drift(
                 drift, block, slope / curvature, min(weight, 1.0) * site_precision(curvature, drift_variance)
             )
+            if is_alone:
+                pass_rounds(drift, ZERO + 1)
         if posterior.learns_tokens and work.context.rare_count:
             for place in range(len(work.raw_features)):
                 work.raw_features[place] = embedding[place] - posterior.action_basis.offset[place]
@@ -209,8 +213,12 @@ def learn_reward(
     reward: float,
     weight: float,
     is_loaded: bool,
+    is_alone: bool,
 ) -> None:
-    """Keep a reward in the history and learn it. `is_loaded` says that the context is in the workspace."""
+    """Keep a reward in the history and learn it.
+
+    `is_loaded` says that the context is in the workspace, and `is_alone` that the reward is not in a batch.
+    """
     work, history, totals = posterior.work, posterior.history, posterior.totals
     if not is_loaded:
         load_context(posterior, context, position)
@@ -232,7 +240,7 @@ def learn_reward(
     observation[columns.REWARD] = reward
     observation[columns.WEIGHT] = weight
     observation[columns.AGE] = age(posterior, row)
-    _learn(posterior, row, reward, weight, observation)
+    _learn(posterior, row, reward, weight, observation, is_alone)
     posterior.learned += 1
     posterior.novel_counts[NOVEL_CONTEXTS] += work.context.is_novel or (
         position > posterior.weights.positions

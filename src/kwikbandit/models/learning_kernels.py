@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from kwikbandit.core.arrays import Floats, Ints, Uint64s
-from kwikbandit.kernels.jit import FALSE, batch_kernel, entry_point, hot_kernel, hot_step, inlined_step
+from kwikbandit.kernels.jit import FALSE, TRUE, batch_kernel, entry_point, hot_kernel, hot_step, inlined_step
 from kwikbandit.kernels.memory import as_words
 from kwikbandit.kernels.record import Record
 from kwikbandit.models.filtering import lacks_room, learn_reward
@@ -96,13 +96,16 @@ def _learn_in_all(
     reward: float,
     weight: float,
     is_loaded: bool,
+    is_alone: bool,
 ) -> None:
     for part in range(_parts(posteriors, reward)):
         pair = posteriors.amount if part else posteriors.first
         for number in range(pair.count):
             posterior = pair.restarted if number else pair.incumbent
             serves = number == pair.restarted_serves
-            learn_reward(posterior, context, features, row, position, reward, weight, is_loaded and serves)
+            learn_reward(
+                posterior, context, features, row, position, reward, weight, is_loaded and serves, is_alone
+            )
         if pair.count > 1:
             _compare(pair)
     _add_to_totals(posteriors.totals, reward, weight)
@@ -127,7 +130,7 @@ def learn_one(
     words, action_words = as_words(context), as_words(features)
     if _needs_python(posteriors, words, action_words, reward, fast_path):
         return False
-    _learn_in_all(posteriors, words, action_words, row, position, reward, 1.0, is_loaded)
+    _learn_in_all(posteriors, words, action_words, row, position, reward, 1.0, is_loaded, TRUE)
     posteriors.totals.count += 1
     return True
 
@@ -158,7 +161,9 @@ def learn_rows(
         described = action_words[action_starts[entry[1]] : action_starts[entry[1] + 1]]
         if _needs_python(posteriors, context, described, reward, FALSE):
             return index
-        _learn_in_all(posteriors, context, described, entry[2], entry[3], reward, weights[index], FALSE)
+        _learn_in_all(
+            posteriors, context, described, entry[2], entry[3], reward, weights[index], FALSE, FALSE
+        )
     return len(entries)
 
 

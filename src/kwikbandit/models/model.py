@@ -17,6 +17,7 @@ from kwikbandit.core.stateful import Schema, Stateful
 from kwikbandit.models import learning_kernels
 from kwikbandit.models.action_features import ActionFeatures
 from kwikbandit.models.change_detection import NEVER, ChangeDetector, posteriors_of
+from kwikbandit.models.drift import pass_rounds
 from kwikbandit.models.embedding import LARGE
 from kwikbandit.models.examples import from_batch
 from kwikbandit.models.forgetting import load_fade
@@ -251,8 +252,9 @@ class RewardModel(Stateful):
         if len(batch) > _MOST_AT_ONCE or not self._has_batch_kernels:
             with released(self.lock):
                 examples = from_batch(batch, rewards, rows)
-                # Learning no rows loads the kernel, which decisions need not wait for.
+                # Learning no rows loads the kernels, which decisions need not wait for.
                 examples.learn_into(self._posteriors, 0, 0)
+                pass_rounds(self.parts[0].incumbent.posterior.drift, 0)
             self._has_batch_kernels = True
         else:
             examples = from_batch(batch, rewards, rows)
@@ -262,6 +264,9 @@ class RewardModel(Stateful):
         longest = examples.longest
         most = max(min(_MOST_AT_ONCE, _MOST_WORDS_AT_ONCE // max(longest, 1)), 1)
         pause = Pauses(self.lock)
+        self._pass_rounds(rewards)
+        watched = [each.posterior for each in self.regressions] if count > _MOST_AT_ONCE else []
+        shifts = [posterior.drift.mean_shifts(posterior.weights.own.count) for posterior in watched]
         while done < count:
             stop = min(done + rows_between_refits(self.parts[0].incumbent, self.hyper), count)
             while done < stop:
@@ -273,6 +278,16 @@ class RewardModel(Stateful):
                 pause()
             self.totals.count += len(batch) * (done == count)
             self._maintain()
+        for posterior, before in zip(watched, shifts, strict=True):
+            posterior.drift.damp_if_reversed(before)
+
+    def _pass_rounds(self, rewards: Floats) -> None:
+        """Let a round pass in each part for each reward of a batch that it will learn."""
+        for number, part in enumerate(self.parts):
+            rounds = int(np.count_nonzero(rewards != self.predictor.first.centre)) if number else len(rewards)
+            for regression in part.regressions:
+                if regression.posterior.follows_drift:
+                    pass_rounds(regression.posterior.drift, rounds)
 
     def _fade(self, incoming: int) -> float:
         """Apply the half-life, four times per half-life. Returns the weight of the rewards to come."""

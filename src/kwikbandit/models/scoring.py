@@ -131,7 +131,7 @@ def score_all(
     last_plays = drift.last_plays
     decay = drift.hypotheses[DECAY, leader]
     growth = drift.hypotheses[ACTION_RATE, leader] / drift.precision
-    now = drift.clock + 1
+    now = drift.clock
     widest = drift.widest
     drifts = growth > 0 or drift.has_moved != 0
     for place in range(len(rows)):
