@@ -3,8 +3,8 @@
 Each hypothesis is a Kalman filter on two random walks: a *level* that all actions share, and a *shift* for
 each action. This simplifies the multiple-model filter of Blom and Bar-Shalom (1988): a floor under each
 hypothesis's log odds takes the place of their mixing step. The *leader* is the hypothesis with the highest
-odds, and a *round* is one reward learned. The rewards of a batch came at one time, so all its rounds pass before
-the first is learned.
+odds, and a *round* is one reward learned. The rewards of a batch came at one time, so all its rounds pass
+before the first is learned.
 """
 
 from typing import Annotated
