@@ -25,6 +25,8 @@ RESIDUAL_AS_NOISE = 0.3
 _ONE = np.float32(1)
 _MOST_EXACT_WORK = 1 << 15
 """`score_all` computes exact variances if that takes at most this many multiplications."""
+_WORK_PER_ACTION = 256
+"""Each action counts as so many more."""
 
 
 @hot_step
@@ -123,7 +125,7 @@ def score_all(
     size = len(weights.active)
     scratch = work.own_projection
     roots = weights.own.roots
-    exact = len(rows) * size * len(active) <= _MOST_EXACT_WORK or size == 1
+    exact = len(rows) * (size * len(active) + _WORK_PER_ACTION) <= _MOST_EXACT_WORK or size == 1
     # LLVM cannot tell that a loop leaves a record's fields alone, so they are read before it.
     bias_prior = weights.own_variances[0]
     leader = drift.leader

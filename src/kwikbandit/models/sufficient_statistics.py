@@ -86,10 +86,11 @@ class Statistics(Schema):
 
     def with_blocks(self, blocks: int) -> "Statistics":
         """A copy with this many blocks."""
-        more = Statistics.empty(blocks, *self.crossed_information.shape)
-        count = len(self.grams)
-        more.grams[:count], more.information[:count] = self.grams, self.information
-        return replace(self, grams=more.grams, information=more.information)
+        grams, information = (
+            np.concatenate([each, np.zeros((blocks + 1 - len(each), *each.shape[1:]), each.dtype)])
+            for each in (self.grams, self.information)
+        )
+        return replace(self, grams=grams, information=information)
 
     def add(
         self, history: History, rows: DesignMatrix, mean_weights: MeanWeights, sign: int = 1

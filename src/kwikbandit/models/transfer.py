@@ -95,7 +95,10 @@ def move_statistics(
 ) -> Statistics:
     """The statistics in the new basis, as far as it can express them. `crossed` stays their solution."""
     contexts = _map_for_older_rows(before.thinned(_SAMPLE).features, after.thinned(_SAMPLE).features, stats)
-    grams = (contexts.T @ stats.grams @ contexts).astype(np.float32)
+    grams = np.empty((len(stats.grams), *[contexts.shape[1]] * 2), np.float32)
+    # One block at a time stays in the processor's cache.
+    for block, gram in enumerate(stats.grams):
+        grams[block] = contexts.T @ gram.astype(float) @ contexts
     crossed_grams = actions.T @ np.tensordot(contexts.T**2, stats.crossed_grams, 1) @ actions
     return Statistics(
         grams, stats.information @ contexts, crossed_grams, np.einsum("jkl,jl->jk", crossed_grams, crossed)
