@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -39,3 +40,14 @@ def test_compiling_is_announced_once_and_a_terminal_gets_dots(capsys, monkeypatc
     notice, dots = capsys.readouterr().err.split("\n")
     assert "compiling" in notice
     assert dots == "..\r  \r"
+
+
+def test_garbage_collection_pauses_only_while_compiling():
+    class Compiling:
+        data = {"dispatcher": learn_one}  # noqa: RUF012
+
+    progress, collecting = first_use._Progress(), []
+    for step in [progress.on_start] * 2 + [progress.on_end] * 2:
+        step(Compiling)
+        collecting.append(gc.isenabled())
+    assert collecting == [False, False, False, True]

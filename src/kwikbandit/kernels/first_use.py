@@ -1,5 +1,6 @@
 """Shows progress while kernels compile on a machine's first use, and compiles some on a second core."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -14,8 +15,7 @@ from kwikbandit.processes.threads import usable_cores
 _READS_A_CONTEXT = "kwikbandit.features.packing._pack"
 _LEARNS_A_REWARD = "kwikbandit.models.learning_kernels.learn_one"
 _HELPER = """
-import gc, sys
-gc.disable()
+import sys
 sys.path[:] = sys.argv[1:]
 from kwikbandit.models.learning_kernels import compiled_learn_one
 compiled_learn_one()
@@ -55,10 +55,14 @@ def wait_for(function: Callable[..., Any]) -> bool:
 
 
 class _Progress(event.Listener):  # type: ignore[misc]
-    """Says once on standard error that kernels are compiling, and on a terminal adds a dot now and then."""
+    """Says once on standard error that kernels are compiling, and on a terminal adds a dot now and then.
+
+    It also pauses the garbage collector meanwhile, which would take a sixth of the time.
+    """
 
     def __init__(self) -> None:
         self.depth = self.functions = self.dots = 0
+        self.was_collecting = False
 
     def _write(self, text: str) -> None:
         with suppress(OSError, ValueError, AttributeError):
@@ -69,13 +73,20 @@ class _Progress(event.Listener):  # type: ignore[misc]
             return
         if not self.functions:
             self._write("kwikbandit: compiling for this machine, which takes some seconds and happens once\n")
+        if not self.depth:
+            self.was_collecting = gc.isenabled()
+            gc.disable()
         self.depth, self.functions = self.depth + 1, self.functions + 1
         if self.functions % _FUNCTIONS_PER_DOT == 0 and sys.stderr is not None and sys.stderr.isatty():
             self._write(".")
             self.dots += 1
 
     def on_end(self, ended: Any) -> None:
-        self.depth -= _name(ended.data["dispatcher"].py_func).startswith("kwikbandit.")
+        if not _name(ended.data["dispatcher"].py_func).startswith("kwikbandit."):
+            return
+        self.depth -= 1
+        if self.was_collecting and not self.depth:
+            gc.enable()
         if self.dots and not self.depth:
             self._write("\r" + " " * self.dots + "\r")
             self.dots = 0
