@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 
-from kwikbandit.models.blocks import Blocks, project, update
+from kwikbandit.models.blocks import Blocks, project, update, update_or_defer
 from kwikbandit.models.hyperparameters import Hyperparameters
 from kwikbandit.models.links import gaussian_step, probit_step
 from kwikbandit.models.priors import GRID, INTERCEPT_VARIANCE, log_evidence, spike_and_slab
@@ -46,6 +46,33 @@ def test_updates_give_ridge_regression(count, rng):
     assert blocks.means[0, :SIZE] == pytest.approx(covariance @ rows.T @ rewards / NOISE, abs=2e-3)
 
 
+@numba.njit
+def observe_deferring(blocks, rows, rewards):
+    """Returns how many of the steps changed the covariance."""
+    out, taken = np.zeros(rows.shape[1], np.float32), 0
+    for index in range(len(rows)):
+        variance, mean = project(blocks, 0, rows[index], out), np.sum(blocks.means[0] * rows[index])
+        slope, curvature = gaussian_step(mean, variance, rewards[index], NOISE, np.inf)
+        before = blocks.roots[0].copy()
+        update_or_defer(blocks, 0, out, slope, curvature, float(index))
+        taken += np.any(before != blocks.roots[0])
+    return taken
+
+
+def test_deferred_steps_stay_close_to_ridge_regression(rng):
+    size, count = 48, 6000
+    rows = rng.normal(size=(count, size))
+    # One feature appears only late, when the block's other steps are all small.
+    rows[:-20, -1] = 0
+    rewards = rows @ rng.normal(size=size) + rng.normal(size=count) * NOISE**0.5
+    blocks = Blocks(np.zeros((1, size)), np.eye(size)[None])
+    assert observe_deferring(blocks, rows.astype(np.float32), rewards) < count / 3
+    covariance = np.linalg.inv(np.eye(size) + rows.T @ rows / NOISE)
+    errors = (blocks.means[0] - covariance @ rows.T @ rewards / NOISE) / np.sqrt(np.diag(covariance))
+    assert np.sqrt(np.mean(errors**2)) < 0.4
+    assert np.sum(blocks.roots[0] ** 2, axis=1) == pytest.approx(np.diag(covariance), rel=0.3)
+
+
 def test_covariance_roots_are_those_of_the_inverse(rng):
     rows, variances = rng.normal(size=(3, 50, 37)), rng.uniform(0.1, 2, 37)
     roots = covariance_roots(rows.mT @ rows, variances)
@@ -53,7 +80,8 @@ def test_covariance_roots_are_those_of_the_inverse(rng):
 
 
 @pytest.mark.parametrize("width", [0, 3])
-def test_solving_by_blocks_equals_one_regression_on_all_weights(width, rng):
+@pytest.mark.parametrize("without_own", [[4], [2, 3, 4]])
+def test_solving_by_blocks_equals_one_regression_on_all_weights(width, without_own, rng):
     blocks, count = 5, 300
     features, owners = (
         np.c_[np.ones(count), rng.normal(size=(count, SIZE - 1))],
@@ -64,7 +92,7 @@ def test_solving_by_blocks_equals_one_regression_on_all_weights(width, rng):
         rng.normal(size=count) + features[:, 1] * owners,
     )
     own, shared, crossed = (rng.uniform(0.1, 1, shape) for shape in (SIZE, SIZE, (SIZE, width)))
-    own[4] = shared[3] = crossed[2:] = 0
+    own[without_own] = shared[3] = crossed[2:] = 0
     stats = Statistics.empty(blocks, SIZE, width)
     for block in range(blocks):
         rows = features[owners == block]

@@ -9,7 +9,7 @@ from typing import TypeVar
 from kwikbandit.processes.interrupts import HeldInterrupts
 
 _Item = TypeVar("_Item")
-_LONGEST_HOLD = 0.002
+_LONGEST_HOLD = 0.004
 
 
 def _release(lock: "threading.RLock") -> bool:
@@ -39,7 +39,7 @@ def released(lock: "threading.RLock | None") -> Iterator[None]:
 
 
 class Pauses:
-    """Call it between the steps of a long job. Every 2 ms it lets other threads have the lock and GIL."""
+    """Call it between the steps of a long job. Every 4 ms it lets other threads have the lock and GIL."""
 
     def __init__(self, lock: "threading.RLock | None" = None) -> None:
         self._lock, self._since = lock, monotonic()
