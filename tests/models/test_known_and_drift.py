@@ -107,3 +107,16 @@ def test_a_batch_counts_in_full_towards_a_shift_whatever_its_order():
 @hot_kernel
 def update_drift_once(drift, residual):
     update_drift(drift, 1, residual, 1.0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_revenue_recovers_soon_when_tastes_rotate_to_actions_that_had_lost(seed):
+    rng, bandit, shares = np.random.default_rng(seed), kb.Bandit(range(3), reward="real", seed=seed), []
+    for number in range(30):
+        groups = rng.integers(2, size=200)
+        batch = bandit.choose_many([{"group": str(group)} for group in groups])
+        is_best = np.array(batch.actions) == (groups + (number >= 12)) % 3
+        sales = rng.random(200) < np.where(is_best, 0.6, 0.1)
+        bandit.learn_many(batch, sales * rng.lognormal(3, 1, 200))
+        shares.append(is_best.mean())
+    assert np.mean(shares[-3:]) > 0.9

@@ -54,6 +54,12 @@ class ChangeDetector(Stateful):
         return [self.incumbent] if self.restarted is None else [self.incumbent, self.restarted]
 
     @property
+    def needs_exploration(self) -> bool:
+        """Whether a trial is young and undecided. It cannot be won on the incumbent's best actions alone."""
+        is_young = self.restarted is not None and self.restarted.posterior.learned < _SHORTEST_TRIAL
+        return is_young and not self.restarted_serves
+
+    @property
     def may_start(self) -> bool:
         has_cooled = self.incumbent.posterior.learned >= max(self.since + self.cooldown, _SHORTEST_TRIAL)
         return self.restarted is None and has_cooled

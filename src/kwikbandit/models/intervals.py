@@ -49,6 +49,8 @@ class Predictor(Record):
     """About how many rewards count, under the half-life."""
     missing_weights: float
     """The k of this module's docstring."""
+    suspects_change: int
+    """Whether a restarted regression has yet to see how the other actions do now."""
     is_for_mean: int
     """Whether intervals leave out the errors that cancel in a mean over contexts."""
 

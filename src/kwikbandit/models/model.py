@@ -151,6 +151,7 @@ class RewardModel(Stateful):
         predictor.first = parts[0].serving.posterior
         predictor.amount = parts[-1].serving.posterior
         predictor.two_parts = len(parts) > 1
+        predictor.suspects_change = parts[0].needs_exploration
         self.embedding = self.actions.embedding
         """The actions' features in the basis of the serving posteriors."""
         self._posteriors = posteriors_of(parts, self.totals, self.hyper.takeover)

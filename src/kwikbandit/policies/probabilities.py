@@ -34,6 +34,10 @@ _HALF_BONUS_VARIANCE = 10.0
 """The prior variance of a probit score at which an unlearned action gets half of its largest bonus."""
 _UNIFORM_PEAK_REWARDS = 10_000
 """The uniform share peaks at this many rewards."""
+_UNIFORM_AFTER_CHANGE = 0.06
+"""Like the usual share, it is multiplied by `Hyperparameters.uniform_scale`."""
+_RETRIED_ACTIONS = 16
+"""With many more actions than this, each would get too few plays to show a change."""
 _ONE = np.float32(1)
 
 
@@ -186,7 +190,9 @@ def fill_probabilities(
     best = argmax(scores)
     # A measured reward says more than a click, so fewer plays will do.
     uniform_scale = rule.uniform_scale * (1.0 if is_probit else 0.5)
-    floor = max(rule.floor, uniform_scale * _uniform_share(predictor, is_probit * _quick_cdf(means[best])))
+    floor = max(
+        rule.floor, uniform_scale * _uniform_share(predictor, is_probit * _quick_cdf(means[best]), count)
+    )
     odds_against_best(scores, variances, best, rule.sharpness, floor, candidates.probabilities[:count])
     return best
 
@@ -226,22 +232,23 @@ def _fill_by_other_rule(candidates: Candidates, is_probit: bool) -> int:
 
 
 @hot_step
-def _uniform_share(predictor: Predictor, best_probability: np.float32) -> float:
+def _uniform_share(predictor: Predictor, best_probability: np.float32, count: int) -> float:
     """The share of uniform exploration, by which a poor action can show that it has improved.
 
-    It falls as 1 / sqrt(rewards). It is smaller where rewards are rare, since a play then says little, and
-    where `best_probability`, the best action's probability of a click, is near 1.
+    It falls as 1 / sqrt(rewards), and rises for a while if a change is suspected. It is smaller where rewards
+    are rare, since a play then says little, and where `best_probability`, the best action's probability of a
+    click, is near 1.
     """
     totals = predictor.totals
     if not totals.variance > 0:
         return 0.0
     # For rewards of 0 or 1, this is the click rate.
     rate = 1 / (1 + totals.variance / (totals.mean - totals.least) ** 2)
-    return (
-        min(4 * rate * (1 - np.float64(best_probability)), 1.0)
-        * math.sqrt(totals.count)
-        / (totals.count + _UNIFORM_PEAK_REWARDS)
+    usual = math.sqrt(totals.count) / (totals.count + _UNIFORM_PEAK_REWARDS)
+    share = max(
+        usual, predictor.suspects_change * _UNIFORM_AFTER_CHANGE * min(_RETRIED_ACTIONS / count, 1.0) ** 2
     )
+    return min(4 * rate * (1 - np.float64(best_probability)), 1.0) * share
 
 
 @hot_step
