@@ -146,9 +146,15 @@ def contexts():
 def requests_with_options():
     """Top-k, candidates that come with the request, and questions that change nothing."""
 
+    def warmed_up(make, actions, call):
+        agent, stream = make(actions), itertools.cycle(requests("20 mixed fields", [0]))
+        for context, _ in itertools.islice(stream, 20 if make is as_text else WARM_UP):
+            call(agent, context)
+        return lambda: call(agent, next(stream)[0])
+
     def on_trained(make, actions, call):
         agent, stream = make(actions), itertools.cycle(requests("20 mixed fields", list(actions)))
-        for context, right in itertools.islice(stream, 20 if make is as_text else WARM_UP):
+        for context, right in itertools.islice(stream, WARM_UP):
             agent.learn(decision := agent.choose(context), float(decision.action == right))
         return lambda: call(agent, next(stream)[0])
 
@@ -163,10 +169,10 @@ def requests_with_options():
     for count in (20, 500):
         mine, reusing = (partial(on_trained, make, items(count)) for make in (ours(), vw_reusing))
         ccb = {"VW --ccb_explore_adf": lambda n=count: _ccb(items(n))}
-        yield Job(f"top 3 of {count} with features", partial(mine, slate), ccb)
+        yield Job(f"top 3 of {count} with features", partial(warmed_up, ours(), items(count), slate), ccb)
         call = partial(per_request, items(count))
-        text = {"VW ADF, text": partial(on_trained, as_text, items(count), call)}
-        yield Job(f"{count} candidates in the request", partial(on_trained, ours(), items(1), call), text)
+        text = {"VW ADF, text": partial(warmed_up, as_text, items(count), call)}
+        yield Job(f"{count} candidates in the request", partial(warmed_up, ours(), items(1), call), text)
         ask = {"VW ADF, parsed once": partial(reusing, peers.VowpalWabbit.probabilities)}
         yield Job(f"probabilities of {count} with features", partial(mine, kb.Bandit.probabilities), ask)
 
@@ -230,14 +236,17 @@ def upkeep():
     """Changing the catalogue, and the model file."""
 
     def churn(make, count):
-        agent, fresh, features = make(items(count)), itertools.count(count), items(1)[0]
-        step = rounds(lambda _: agent, range(count), warm_up=20 if make is vw_reusing else WARM_UP)()
+        agent, fresh = make(items(count)), itertools.count(count)
+        features = itertools.cycle(items(1000).values())
+        step = rounds(lambda _: agent, range(count), noise=True)()
 
         def change_and_decide():
-            agent.add_actions({(action := next(fresh)): features})
+            agent.add_actions({(action := next(fresh)): next(features)})
             agent.remove_actions([action - count])
             step()
 
+        for _ in range(2 if make is vw_reusing else WARM_UP):
+            change_and_decide()
         return change_and_decide
 
     def swap_actions():

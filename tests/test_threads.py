@@ -58,6 +58,22 @@ def test_another_thread_decides_at_every_step_of_a_refit(batch, featured, other_
     assert [sum(each.values()) for each in seen] == pytest.approx([1] * len(seen))
 
 
+def test_the_refit_for_many_new_actions_waits_for_a_reward_and_lets_others_decide(
+    other_thread, monkeypatch, rng
+):
+    bandit, seen = kb.Bandit({action: {"size": action} for action in range(3)}, seed=0), []
+    teach(bandit, rng, 100)
+
+    def ask():
+        seen.append(other_thread.submit(bandit.probabilities, np.zeros(3)).result(timeout=5))
+
+    after_each_call(monkeypatch, regression, "write_solution", ask)
+    bandit.add_actions({action: {"size": action, "colour": str(action % 3)} for action in range(3, 30)})
+    assert not seen
+    teach(bandit, rng, 1)
+    assert {len(each) for each in seen} == {30}
+
+
 def test_a_refit_shows_nothing_until_it_ends(other_thread, monkeypatch, rng):
     bandit, seen = kb.Bandit(range(4), seed=0), []
     teach(bandit, rng, 100)

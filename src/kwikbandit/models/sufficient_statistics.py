@@ -23,8 +23,8 @@ class UnpooledRows(NamedTuple):
     They bear on the crossed weights directly, so they stay separate rows until the weights are solved.
     """
 
-    features: Floats
-    embedding_changes: Floats
+    features: Float32s
+    embedding_changes: Float32s
     """The action's embedding less that of its block."""
     precisions: Floats
     targets: Floats
@@ -34,15 +34,15 @@ class UnpooledRows(NamedTuple):
     crossed_grams: Floats
 
     def predict(self, shared: Floats, crossed: Floats) -> Floats:
-        along: Floats = np.einsum("nk,nk->n", self.features @ crossed, self.embedding_changes)
-        return along + self.blockless * (self.features @ shared)
+        along = np.einsum("nk,nk->n", self.features @ crossed.astype(np.float32), self.embedding_changes)
+        return np.asarray(along + self.blockless * (self.features @ shared.astype(np.float32)), float)
 
     def information(self, residuals: Floats) -> tuple[Floats, Floats]:
         """The transpose of `predict`, with each row weighted by its precision."""
-        weighted = self.precisions * residuals
-        return (weighted * self.blockless) @ self.features, self.features.T @ (
-            weighted[:, None] * self.embedding_changes
-        )
+        weighted = (self.precisions * residuals).astype(np.float32)
+        shared = (weighted * self.blockless) @ self.features
+        crossed = self.features.T @ (weighted[:, None] * self.embedding_changes)
+        return shared.astype(float), crossed.astype(float)
 
 
 def _unpooled_rows(
@@ -59,9 +59,7 @@ def _unpooled_rows(
     gram = wide.T @ (wide * (precisions * blockless)[:, None])
     # Whether rows are added or taken out, rounding must err on the positive side.
     crossed_grams += 10 * JITTER * np.abs(crossed_grams) * np.eye(width)
-    return UnpooledRows(
-        wide, embedding_changes.astype(float), precisions, targets, blockless, gram, crossed_grams
-    )
+    return UnpooledRows(features, embedding_changes, precisions, targets, blockless, gram, crossed_grams)
 
 
 class Statistics(Schema):
