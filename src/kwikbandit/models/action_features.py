@@ -58,7 +58,7 @@ class ActionFeatures(Stateful):
             self._renew(history, hyper)
         if self.next_embedding is not None:
             self.next_embedding.update(rows)
-            # Moving what was learned is slow, so it waits for the next reward, when others may go on deciding.
+            # Moving what was learned is slow, so it waits for the next reward, when others can still decide.
             waits = history.count and len(catalogue.ids) <= _STEP
             if not waits and self._advance(_STEP + 4 * len(rows)):
                 return True
