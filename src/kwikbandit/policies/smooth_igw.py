@@ -19,7 +19,6 @@ from kwikbandit.core.stateful import Later
 from kwikbandit.features.reading import EMPTY, read_context
 from kwikbandit.features.tables import ListedContexts
 from kwikbandit.policies.builtin import SquareCB
-from kwikbandit.processes.interrupts import HeldInterrupts
 from kwikbandit.protocol.policy import Capability, Choice, Policy, Setup
 
 POOL = 128
@@ -107,11 +106,7 @@ class SmoothIGW(Policy):
         self.learned += 1
         period = _EARLY_PERIOD if self.learned < _EARLY_REWARDS else _LATE_PERIOD
         if self.learned % period == 0 and len(self.pool) == POOL:
-            with HeldInterrupts():
-                self._renew(decision.checked_context)
-
-    def update_count(self, decision: Decision) -> int:
-        return self.scorer.update_count(decision)
+            self._renew(decision.checked_context)
 
     def _features(self, point: Action) -> dict[str, Any]:
         if isinstance(self.space, Product):
