@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kwikbandit.core.arrays import Flags, Floats, Ints, Uint64s
+from kwikbandit.core.context import FIRST_TOKEN
 from kwikbandit.core.decision import Batch
 from kwikbandit.features.keys import absorb, finish
 from kwikbandit.features.reading import EMPTY
 from kwikbandit.features.tables import ListedContexts
 from kwikbandit.features.vocabulary import Sample
-from kwikbandit.kernels.jit import batch_kernel
+from kwikbandit.kernels.jit import batch_kernel, hot_step
 from kwikbandit.models.history import POSITION, REWARD, ROW, WEIGHT, History
 from kwikbandit.models.learning_kernels import ModelPosteriors, learn_rows
 
@@ -18,6 +19,8 @@ _MOST_PIECES = 64
 """A row with an importance weight above 1 is learned as up to this many lighter rows."""
 _MOST_ROWS = 1 << 16
 """Large batches get fewer such pieces, to stay near this many rows."""
+_INFINITY_WITHOUT_SIGN = np.uint64(0x7FF << 53)
+"""With its sign bit shifted out, only a NaN has a larger bit pattern."""
 
 
 class Examples(NamedTuple):
@@ -95,6 +98,20 @@ def from_batch(batch: Batch, rewards: Floats, rows: Ints) -> Examples:
     return Examples(contexts, features, entries, outcomes[0], outcomes[1]).only(order)
 
 
+@hot_step
+def _digest_context(packed: Uint64s) -> np.uint64:
+    """Hash a context, whatever the order of its fields, and whether a missing one is empty or absent."""
+    count, total = np.int64(packed[0]), np.uint64(0)
+    for place in range(1, 1 + count):
+        number = packed[place + count]
+        if number << np.uint64(1) <= _INFINITY_WITHOUT_SIGN:
+            total += finish(absorb(packed[place], number))
+    for token in packed[1 + 2 * count :]:
+        if token >= FIRST_TOKEN:
+            total += token
+    return total
+
+
 @batch_kernel
 def _digest_rows(
     words: Uint64s,
@@ -107,12 +124,10 @@ def _digest_rows(
 ) -> None:
     """Hash each example, so that sorting by the hash gives an order that ignores the order given."""
     for row in range(len(digests)):
-        state = np.uint64(0)
         described = entries[row, 1]
-        for word in words[starts[row] : starts[row + 1]]:
-            state = absorb(state, word)
-        for word in action_words[action_starts[described] : action_starts[described + 1]]:
-            state = absorb(state, word)
+        context = _digest_context(words[starts[row] : starts[row + 1]])
+        features = _digest_context(action_words[action_starts[described] : action_starts[described + 1]])
+        state = absorb(finish(context), features)
         state = absorb(absorb(state, np.uint64(entries[row, 2])), np.uint64(entries[row, 3]))
         digests[row] = finish(absorb(absorb(state, outcomes[0, row]), outcomes[1, row]))
 
