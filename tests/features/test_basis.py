@@ -64,6 +64,13 @@ def test_only_a_number_in_narrow_clusters_gets_an_offset_within_them(rng):
     assert located(alone, np.array([[51.1001], [10.0]]))[1][:, UNFAMILIAR].tolist() == [0, 1]
 
 
+def test_one_narrow_cluster_beside_a_wide_one_gets_an_offset(rng):
+    within, is_dear = rng.uniform(-1, 1, 1000), rng.random(1000) < 0.5
+    prices = (np.where(is_dear, 3000, 20) * (1 + within / 4))[:, None]
+    features = located(fitted(prices), prices)[0]
+    assert features @ np.linalg.lstsq(features, within)[0] == pytest.approx(within, abs=0.05)
+
+
 def test_being_missing_is_a_feature_of_its_own():
     contexts = [{"age": age} for age in [10, 20, 30, None] * 10]
     features = located(fitted(contexts), [{"age": 20}, {"age": None}, {}, {"age": float("nan")}])[0]

@@ -101,7 +101,7 @@ def totals(model):
 def teach(slot, best, rounds=3, size=100):
     for _ in range(rounds):
         decisions = slot.choose_many([{"x": n / size} for n in range(size)])
-        slot.reward_many([d.id for d in decisions], [d.action == best for d in decisions])
+        slot.reward_many(decisions.ids, [action == best for action in decisions.actions])
         close_windows(slot)
 
 

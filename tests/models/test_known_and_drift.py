@@ -120,3 +120,35 @@ def test_revenue_recovers_soon_when_tastes_rotate_to_actions_that_had_lost(seed)
         bandit.learn_many(batch, sales * rng.lognormal(3, 1, 200))
         shares.append(is_best.mean())
     assert np.mean(shares[-3:]) > 0.9
+
+
+RATES = np.array([0.05, 0.04, 0.035, 0.03, 0.02])
+
+
+def play_batches(rates_at, size, rounds, seed):
+    """For each batch, the share of the best reward that is lost, and the share that is known but wrong."""
+    rng, bandit, losses, misses = np.random.default_rng(seed), kb.Bandit(range(5), seed=seed), [], []
+    for start in range(0, rounds, size):
+        batch, rates = bandit.choose_many(np.zeros((size, 0))), rates_at(start)
+        means = rates[batch.actions]
+        losses.append(1 - means.mean() / rates.max())
+        misses.append(np.mean(batch.known & (np.abs(batch.estimates - means) > bandit.epsilon)))
+        bandit.learn_many(batch, rng.random(size) < means)
+    return np.array(losses), np.array(misses)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_fall_of_the_best_action_is_not_taken_for_a_fall_of_all(seed):
+    losses, _ = play_batches(
+        lambda t: RATES[[1, 0, 2, 3, 4]] if t >= 100_000 else RATES, 20_000, 400_000, seed
+    )
+    assert losses[-5:].mean() < 0.03
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_weekly_season_in_daily_batches_costs_little_and_is_not_known(seed):
+    losses, misses = play_batches(
+        lambda t: RATES * (1 + np.sin(2 * np.pi * t / 35_000) / 2), 5000, 300_000, seed
+    )
+    assert losses[20:].mean() < 0.04
+    assert misses[20:].mean() < 0.02

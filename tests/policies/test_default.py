@@ -306,3 +306,20 @@ def test_a_place_within_each_of_several_distant_cities_is_learned(cities, span, 
         bandit.learn_many(batch, rng.random(100) < means)
     assert np.mean(hits[-10:]) > 0.94
     assert np.mean(errors[-10:]) < 0.02
+
+
+def test_centres_suburbs_and_the_country_between_cities_are_told_apart(rng):
+    bandit, hits, errors = kb.Bandit([0, 1], seed=0), [], []
+    for _ in range(40):
+        offsets, is_rural = rng.normal(size=500), rng.random(500) < 0.08
+        latitudes = np.where(
+            is_rural, rng.uniform(-30, 30, 500), rng.choice([-36.8, 40.4, 51.5], 500) + offsets / 20
+        )
+        first = np.where(is_rural, 0.1, 0.8 - 0.1 * np.minimum(offsets**2, 6))
+        batch = bandit.choose_many(latitudes[:, None])
+        means = np.where(batch.actions, 1 - first, first)
+        hits.append(means > 0.45)
+        errors.append((batch.known & (np.abs(batch.estimates - means) > bandit.epsilon))[is_rural].mean())
+        bandit.learn_many(batch, rng.random(500) < means)
+    assert np.mean(hits[-10:]) > 0.98
+    assert np.mean(errors[-10:]) < 0.02

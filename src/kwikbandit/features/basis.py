@@ -67,9 +67,9 @@ class FeatureBuffer(Record):
 
     def __init__(self, basis: "Basis", width: int = 0) -> None:
         self.features = aligned_zeros(max(width, len(basis.offset)))
-        # Room is checked once for each number, which adds itself and up to 4 companions.
-        self.values = aligned_zeros(len(basis.keys) + 5)
-        self.input_indices = np.zeros(len(basis.keys) + 5, np.int64)
+        # Room is checked once for each number, which adds itself and up to 6 companions.
+        self.values = aligned_zeros(len(basis.keys) + 7)
+        self.input_indices = np.zeros(len(basis.keys) + 7, np.int64)
         if basis.size > basis.linear_size:
             self.coordinates = aligned_zeros(basis.metric.shape[1])
             self.similarities = aligned_zeros(len(basis.landmark_norms))
@@ -95,8 +95,8 @@ class Basis(SavedRecord):
     """Numbers come first."""
     scaling: Annotated[Floats, "numbers", "columns"]
     companions: Annotated[Ints, "numbers", "kinds"]
-    """The inputs derived from each number, or else ABSENT: its presence, its offset within a cluster, and its
-    square (then its cube)."""
+    """The inputs derived from each number, or else ABSENT: its presence, its offset within a cluster (then
+    that squared, and whether it lies outside the cluster), and its square (then its cube)."""
     clusters: Annotated[Floats, "clusters", "cluster_columns"]
     fields: Annotated[Uint64s, "fields"]
     field_kinds: Annotated[Ints, "fields"]
@@ -129,7 +129,7 @@ class Basis(SavedRecord):
             and len(self.scaling) <= inputs
             and np.all(self.field_kinds < ABSENT)
             and (self.scaling.shape[1], self.companions.shape[1]) == (MISSING_ABOVE + 1, SQUARE + 1)
-            and np.all(self.companions + np.array([0, 0, 1]) < inputs)
+            and np.all(self.companions + (self.companions >= 0) * np.array([0, 2, 1]) < inputs)
             and self.clusters.shape[1] == REACH + 1
         ):
             raise ValueError("the basis has inconsistent shapes")
@@ -180,14 +180,14 @@ def _standardised(value: float, scaling: Floats) -> float:
 
 @hot_step
 def _cluster_offset(clusters: Floats, number: int, value: float) -> tuple[float, bool]:
-    """A value's standardised offset from the nearest cluster, or 0 outside it; and whether it is novel."""
+    """A value's standardised offset from the nearest cluster, and whether it is novel."""
     nearest, offset, is_novel = math.inf, 0.0, False
     for cluster in range(len(clusters)):
         distance = value - clusters[cluster, CLUSTER_CENTRE]
         if clusters[cluster, NUMBER] == number and abs(distance) < nearest:
             nearest, offset = abs(distance), distance * clusters[cluster, INVERSE_WIDTH]
             is_novel = nearest > clusters[cluster, REACH]
-    return offset if abs(offset) < CLIP else 0.0, is_novel
+    return offset, is_novel
 
 
 @inlined_step
@@ -210,10 +210,15 @@ def _gather_numbers(basis: Basis, words: Uint64s, buffer: FeatureBuffer) -> int:
         ):
             is_novel |= (value < scaling[input_index, LOWEST]) | (value > scaling[input_index, HIGHEST])
             if companions[input_index, CLUSTER_OFFSET] >= 0:
-                input_indices[found] = companions[input_index, CLUSTER_OFFSET]
-                values[found], is_stray = _cluster_offset(basis.clusters, input_index, value)
-                is_novel |= is_stray
-                found += 1
+                offset, is_far = _cluster_offset(basis.clusters, input_index, value)
+                is_novel |= is_far
+                is_outside = abs(offset) >= CLIP
+                for part in range(3):
+                    input_indices[found + part] = companions[input_index, CLUSTER_OFFSET] + part
+                values[found] = 0.0 if is_outside else offset
+                values[found + 1] = min(abs(values[found]), _CURVE_CLIP) ** 2 / 2
+                values[found + 2] = is_outside
+                found += 3
             value = _standardised(value, scaling[input_index])
             input_indices[found], values[found] = input_index, value
             found += 1

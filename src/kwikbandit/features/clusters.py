@@ -1,8 +1,8 @@
-"""Finds numbers whose values lie in narrow clusters far apart, such as the latitudes of a few cities.
+"""Finds numbers whose values lie in narrow clusters, such as the latitudes of a few cities.
 
-At the scale of the whole field, differences within a cluster vanish. So such a number gets one more input:
-its offset from the nearest cluster's centre. Clusters are runs of dense neighbourhoods, as in DBSCAN (Ester
-et al., 1996).
+At the scale of the whole field, differences within a cluster vanish. So such a number gets three more inputs:
+its offset from the nearest cluster's centre, the square of that, and whether it lies outside the cluster.
+Clusters are runs of dense neighbourhoods, as in DBSCAN (Ester et al., 1996).
 """
 
 import numpy as np
@@ -39,7 +39,7 @@ def find_clusters(table: Floats, centres: Floats, inverse_spreads: Floats) -> Fl
                 [_centre_and_spread(values, *run, limits[number]) for run in runs]
             )
             scales = np.maximum(np.abs(middles - centres[number]), 1 / (inverse_spreads[number] or np.inf))
-            if len(runs) > 1 and np.any((spreads > 0) & (4 * spreads < _VISIBLE * scales)):
+            if np.any((spreads > 0) & (4 * spreads < _VISIBLE * scales)):
                 reaches = limits[number] + 8 * spreads
                 strays = np.all(np.abs(values[:, None] - middles) > reaches, axis=1)
                 reaches[:] = np.inf if strays.mean() > _STRAY_SHARE else reaches

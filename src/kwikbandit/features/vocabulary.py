@@ -26,8 +26,8 @@ MAX_NUMBERS = 4096
 MAX_TOKENS = 1024
 MAX_CATEGORIES = 64
 """Of one field."""
-PRESENCE_MARK, SQUARE_MARK, CUBE_MARK, OFFSET_MARK = (
-    np.uint64(0x9E3779B97F4A7C15 * n % 2**64) for n in (1, 2, 3, 4)
+PRESENCE_MARK, SQUARE_MARK, CUBE_MARK, *CLUSTER_MARKS = (
+    np.uint64(0x9E3779B97F4A7C15 * n % 2**64) for n in range(1, 7)
 )
 """These turn the key of a number into those of its companions."""
 _MOST_CURVES = 24
@@ -67,7 +67,7 @@ def gather_rows(words: Uint64s, starts: Ints, ends: Ints) -> Sample:
 def choose_inputs(sample: Sample, *, curves: bool) -> tuple[Basis, Uint64s]:
     """A basis with inputs and their scaling but no directions yet, and the field of each input.
 
-    A number's presence counts as one more field, as does its offset within a cluster. So do its square and
+    A number's presence counts as one more field, as does each input from its clusters. So do its square and
     cube, if `curves` are wanted.
     """
     words = sample.words
@@ -83,17 +83,17 @@ def choose_inputs(sample: Sample, *, curves: bool) -> tuple[Basis, Uint64s]:
     basis.clusters = find_clusters(table, basis.scaling[:, CENTRE], basis.scaling[:, INVERSE_SPREAD])
     is_clustered = np.isin(np.arange(len(numbers)), basis.clusters[:, NUMBER])
     first_offset = len(numbers) + sometimes.sum()
-    first_curve = first_offset + is_clustered.sum()
+    first_curve = first_offset + 3 * is_clustered.sum()
     basis.companions = np.column_stack(
         [
             np.where(sometimes, len(numbers) + np.cumsum(sometimes) - 1, ABSENT),
-            np.where(is_clustered, first_offset + np.cumsum(is_clustered) - 1, ABSENT),
+            np.where(is_clustered, first_offset + 3 * (np.cumsum(is_clustered) - 1), ABSENT),
             np.where(has_powers, first_curve + 2 * (np.cumsum(has_powers) - 1), ABSENT),
         ]
     )
     powers = numbers[has_powers][:, None] ^ np.array([SQUARE_MARK, CUBE_MARK])
     frequent, fields, basis.fields, basis.field_kinds = _frequent_tokens(tokens)
-    companions = np.append(numbers[sometimes] ^ PRESENCE_MARK, numbers[is_clustered] ^ OFFSET_MARK)
+    companions = np.append(numbers[sometimes] ^ PRESENCE_MARK, numbers[is_clustered, None] ^ CLUSTER_MARKS)
     basis.keys = np.concatenate([numbers, companions, powers.ravel(), frequent])
     basis.directions = np.zeros((len(basis.keys), LANE), np.float32)
     basis.restored()

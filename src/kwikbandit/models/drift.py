@@ -34,6 +34,8 @@ _DAMPING, _RECOVERY = 0.25, 1.25
 _WIDEST_LEVEL = 0.25
 """The most variance of the level."""
 _PRECISION_MEMORY = 1024
+_PACE_MEMORY = 8
+"""In batches."""
 
 
 class Drift(SavedRecord):
@@ -60,6 +62,10 @@ class Drift(SavedRecord):
     """The most variance that a shift gains."""
     damping: float
     """The factor by which `widest` has been cut."""
+    stride: int
+    """How many rounds passed at once, the last time."""
+    pace: float
+    """The square of the level's move from one large batch to the next, per round. It is a running mean."""
 
     def __init__(self, hyper: Hyperparameters) -> None:
         memories = np.array([hyper.level_memories, hyper.action_memories], float)
@@ -81,17 +87,22 @@ class Drift(SavedRecord):
         self.shifts = with_room(self.shifts, blocks + 1)
         self.last_plays = with_room(self.last_plays, blocks + 1)
 
-    def mean_shifts(self, blocks: int) -> Floats:
-        """A copy of the first blocks' shifts, with a column for each hypothesis."""
-        return self.shifts[1 : blocks + 1, MEAN].copy()
+    def means(self, blocks: int) -> tuple[float, Floats]:
+        """The leader's level, and a copy of the first blocks' shifts with a column for each hypothesis."""
+        return self.level[MEAN, self.leader], self.shifts[1 : blocks + 1, MEAN].copy()
 
-    def damp_if_reversed(self, before: Floats) -> None:
+    def review_batch(self, level_before: float, shifts_before: Floats) -> None:
+        """Compare with the `means` before a batch. The level may move as far again by the next one."""
+        level, shifts = self.means(len(shifts_before))
+        self.pace += ((level - level_before) ** 2 / max(self.stride, 1) - self.pace) / _PACE_MEMORY
+        self._damp_if_reversed(shifts_before[:, self.leader], shifts[:, self.leader])
+
+    def _damp_if_reversed(self, old: Floats, new: Floats) -> None:
         """Take smaller steps if a batch has turned the shifts round, as in Kesten's (1958) rule.
 
         An action that is shifted up is played in contexts that suit it less. If the model overrates those,
         the batch shifts it down, the next shifts it up again, and so on, though nothing has changed.
         """
-        old, new = before[:, self.leader], self.mean_shifts(len(before))[:, self.leader]
         if len(old) == len(new) > 1:
             old, new = old - old.mean(), new - new.mean()
             factor = _DAMPING if old @ new < -_REVERSAL * (new @ new) else _RECOVERY
@@ -140,6 +151,7 @@ def shift(drift: Drift, block: int, hypothesis: int) -> tuple[float, float]:
 def pass_rounds(drift: Drift, rounds: int) -> None:
     """Let time pass. The levels gain their variance now, and each shift when it is next read."""
     drift.clock += rounds
+    drift.stride = rounds
     for each in range(len(drift.log_odds)):
         gained = rounds * drift.hypotheses[LEVEL_RATE, each] / drift.precision
         drift.level[VARIANCE, each] = min(drift.level[VARIANCE, each] + gained, _WIDEST_LEVEL)

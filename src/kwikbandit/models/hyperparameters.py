@@ -87,10 +87,14 @@ class Hyperparameters:
     """Residuals are cut at this many standard deviations, or at more as the estimate grows surer."""
 
     # Change
-    level_memories: tuple[float, ...] = (0, 4096, 512, 64, 2048, 256, 32, 0)
-    action_memories: tuple[float, ...] = (0, 0, 0, 0, 2048, 256, 32, 4)
-    barriers: tuple[float, ...] = (0, 5, 7, 10, 5, 7, 10, 12)
-    """Each hypothesis of drift: how many rewards it averages (0: no drift), and the log odds against it."""
+    level_memories: tuple[float, ...] = (0, 4096, 1024, 128, 2048, 256, 32, 0)
+    action_memories: tuple[float, ...] = (0, 24_000, 24_000, 24_000, 2048, 256, 32, 4)
+    barriers: tuple[float, ...] = (0, 6, 5, 7, 6, 8, 10, 12)
+    """Each hypothesis of drift: how many rewards it averages (0: no drift), and the log odds against it.
+
+    A moving level comes with slow shifts. While one action has nearly all plays, its own fall looks just like
+    a fall of the level, and only playing the others can tell the two apart.
+    """
     drift_from: int = 256
     least_drift: float = 0.02
     """An action's shift gains at most the variance of the biases, or this."""

@@ -124,15 +124,16 @@ def _outcome(
     noise = max(posterior.noise, float(action[NOISE]))
     reach = predictor.z * math.sqrt((variance + shared) * noise / posterior.noise + unexplained(posterior))
     low, high = mean - reach, mean + reach
+    # The level was last seen in the latest batch, and has gone on moving since.
+    drift = posterior.drift
+    unseen_move = drift.pace * drift.stride
     if posterior.link != GAUSSIAN:
         spread = math.sqrt(1 + work.offset_variance)
-        reach = math.hypot(
-            reach, predictor.z * math.sqrt(posterior.drift.level[VARIANCE, posterior.drift.leader])
-        )
+        reach = math.hypot(reach, predictor.z * math.sqrt(drift.level[VARIANCE, drift.leader] + unseen_move))
         low, high = normal_cdf((mean - reach) / spread), normal_cdf((mean + reach) / spread)
         # This is an upper bound on a click's variance p (1 - p), for any p in the interval.
         noise = high * (1 - low)
-    error = (posterior.link == GAUSSIAN) * work.offset_variance
+    error = (posterior.link == GAUSSIAN) * (work.offset_variance + unseen_move)
     if weights.contexts.size > 1 and not predictor.is_for_mean:
         error += _MISFIT_MARGIN * squared_misfit(posterior.calibration, int(action[BLOCK]))
         error += predictor.missing_weights * noise / (action[PLAYS] + 1)

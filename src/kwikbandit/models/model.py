@@ -267,7 +267,7 @@ class RewardModel(Stateful):
         pause = Pauses(self.lock)
         self._pass_rounds(rewards)
         watched = [each.posterior for each in self.regressions] if count > _MOST_AT_ONCE else []
-        shifts = [posterior.drift.mean_shifts(posterior.weights.own.count) for posterior in watched]
+        means = [posterior.drift.means(posterior.weights.own.count) for posterior in watched]
         while done < count:
             stop = min(done + rows_between_refits(self.parts[0].incumbent, self.hyper), count)
             while done < stop:
@@ -279,8 +279,8 @@ class RewardModel(Stateful):
                 pause()
             self.totals.count += len(batch) * (done == count)
             self._maintain()
-        for posterior, before in zip(watched, shifts, strict=True):
-            posterior.drift.damp_if_reversed(before)
+        for posterior, before in zip(watched, means, strict=True):
+            posterior.drift.review_batch(*before)
 
     def _pass_rounds(self, rewards: Floats) -> None:
         """Let a round pass in each part for each reward of a batch that it will learn."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, overload
 
-from kwikbandit.core.decision import Decision, Slate
+from kwikbandit.core.decision import Action, Decision, Slate
 from kwikbandit.core.rewards import Rewards
 from kwikbandit.features.tables import read_contexts
 from kwikbandit.loop.decision_records import decide_slots, reusable
@@ -14,6 +14,18 @@ from kwikbandit.loop.follower import FEW_EXAMPLES
 from kwikbandit.loop.writes import Decider, DecisionCall, Outcome, Write, as_batch, result_of
 from kwikbandit.rollout.baselines import read_baselines
 from kwikbandit.rules.settings import by_row
+
+
+class DecisionList(list[Decision]):
+    """A list of stored decisions, which gives their `actions` and `ids` as a `Batch` does."""
+
+    @property
+    def actions(self) -> list[Action]:
+        return [decision.action for decision in self]
+
+    @property
+    def ids(self) -> list[str]:
+        return [decision.id for decision in self]
 
 
 class DecidingMixin(DurableBase):
@@ -95,7 +107,7 @@ class DecidingMixin(DurableBase):
         baseline: Any = None,
         value: Any = None,
         cost: Any = None,
-    ) -> list[Decision]:
+    ) -> DecisionList:
         """Make one decision for each context, and store them all in one commit or none at all.
 
         Args:
@@ -106,10 +118,13 @@ class DecidingMixin(DurableBase):
             value: As for `choose`, or a list of one for each row.
             cost: As for `choose`, or a list of one for each row.
 
+        Returns:
+            A list of decisions, which also has their `actions` and `ids`.
+
         Examples:
             >>> with kb.connect("shop.db") as connection:
             ...     bandit = connection.bandit("home", ["boots", "sandals"])
-            ...     [d.action for d in bandit.choose_many([{"age": 31}, {"age": 58}], among=["boots"])]
+            ...     bandit.choose_many([{"age": 31}, {"age": 58}], among=["boots"]).actions
             ['boots', 'boots']
         """
         space, rows = self._runtime.serving_model().setup.space, read_contexts(contexts)
@@ -121,7 +136,7 @@ class DecidingMixin(DurableBase):
             (_decider(rows.value(n), among, exclude, None, baselines[n], values[n], costs[n]), None, False)
             for n in range(count)
         ]
-        return [write.decisions()[0] for write in self._runtime.committer.decide_all(requests)]
+        return DecisionList(write.decisions()[0] for write in self._runtime.committer.decide_all(requests))
 
     def reward(
         self, id: str, reward: float | None = None, *, event: str | None = None, receipt: str | None = None
