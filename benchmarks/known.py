@@ -17,6 +17,7 @@ WORLDS = {
     "interaction": (5, lambda x: _pair(0.5 + 0.4 * x[:, 0] * x[:, 1])),
     "exclusive or": (10, lambda x: _pair(0.5 + 0.3 * np.sign(x[:, 0] * x[:, 1]))),
     "step": (2, lambda x: _pair(0.3 + 0.4 * (x[:, 0] > 0.3))),
+    "ring": (2, lambda x: _pair(0.3 + 0.4 * (np.sum(x**2, axis=1) < 0.6))),
     "chessboard": (2, lambda x: _pair(0.3 + 0.4 * (np.floor(8 * x).sum(axis=1) % 2))),
     "ripples": (1, lambda x: _pair(0.5 + 0.2 * np.sin(150 * x[:, 0]))),
     "rare clicks": (3, lambda x: 0.04 * _pair(0.5 + 0.4 * x[:, 0])),

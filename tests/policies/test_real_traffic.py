@@ -244,13 +244,18 @@ def test_a_loser_is_found_to_win_in_a_segment_that_a_late_field_names():
     assert np.median([final_share(seed) for seed in range(3)]) > 0.9
 
 
-def test_regret_keeps_flattening(rng):
-    bandit, rates, regrets = kb.Bandit(range(5), seed=0), np.linspace(0.03, 0.05, 5), []
-    for _ in range(100):
-        batch = bandit.choose_many(np.zeros((5000, 0)))
-        regrets.append(np.mean(rates[-1] - rates[batch.actions]) / np.mean(rates[-1] - rates))
-        bandit.learn_many(batch, rng.random(5000) < rates[batch.actions])
-    assert np.mean(regrets[50:]) < min(np.mean(regrets[:25]) / 10, 0.004)
+def test_regret_keeps_flattening():
+    def regrets(seed):
+        rng, bandit = np.random.default_rng(seed), kb.Bandit(range(5), seed=seed)
+        rates = np.linspace(0.03, 0.05, 5)
+        for _ in range(100):
+            batch = bandit.choose_many(np.zeros((5000, 0)))
+            yield np.mean(rates[-1] - rates[batch.actions]) / np.mean(rates[-1] - rates)
+            bandit.learn_many(batch, rng.random(5000) < rates[batch.actions])
+
+    # One run is mostly luck. Thompson sampling's median is 0.005, and a uniform share of 1% would add 0.01.
+    runs = np.array([list(regrets(seed)) for seed in range(7)])
+    assert np.median(runs[:, 50:].mean(axis=1)) < min(np.median(runs[:, :25].mean(axis=1)) / 10, 0.008)
 
 
 def test_it_beats_thompson_sampling_that_ignores_the_context():
