@@ -323,3 +323,16 @@ def test_centres_suburbs_and_the_country_between_cities_are_told_apart(rng):
         bandit.learn_many(batch, rng.random(500) < means)
     assert np.mean(hits[-10:]) > 0.98
     assert np.mean(errors[-10:]) < 0.02
+
+
+@pytest.mark.parametrize("values", [(20, 60), ("NZ", "AU")])
+def test_a_start_with_alike_contexts_does_not_hide_that_the_context_decides(values):
+    mistakes = []
+    for seed in range(8):
+        bandit, wrong = kb.Bandit([0, 1], seed=seed), 0
+        for group in [0] * 6 + np.random.default_rng(seed).integers(2, size=150).tolist():
+            decision = bandit.choose({"field": values[group]})
+            bandit.learn(decision, decision.action == group)
+            wrong += decision.action != group
+        mistakes.append(wrong)
+    assert max(mistakes) < 20

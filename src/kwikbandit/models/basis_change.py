@@ -139,11 +139,13 @@ def _relearn(
         regression.posterior.history.outcomes,
         rows.mean_squares,
     )
-    searches = posterior.link == PROBIT and not layout.action_size and layout.contexts.size > 1
+    may_be_wide = posterior.link == PROBIT and not layout.action_size
     # With too many actions the search would end before the wide prior had been tested.
-    searches &= hyper.wide_prior_plays * actions <= hyper.search_until
+    may_be_wide &= hyper.wide_prior_plays * actions <= hyper.search_until
+    is_early = posterior.learned < hyper.wide_prior_plays * actions
     if not (
-        searches
+        may_be_wide
+        and layout.contexts.size > 1
         and (posterior.learned <= hyper.search_until or is_wide_prior_unconfirmed(regression, actions, hyper))
     ):
         fixed = rows.features @ mean_weights.shared + mean_weights.crossed_scores(
@@ -152,13 +154,13 @@ def _relearn(
         kept = outcomes[rows.rows]
         none = np.zeros(layout.size)
         outcomes[rows.rows] = refilter(posterior, layout, rows, kept, fixed, variances.own, none)[1]
-        regression.assumes_wide_prior = False
+        # The first few contexts may all have been alike.
+        regression.assumes_wide_prior &= may_be_wide and is_early and len(layout.contexts.keys) > 0
         return variances
     if regression.assumes_wide_prior:
         variances = first_variances(layout, mean_squares, hyper.wide_prior)
     best, outcomes[rows.rows] = likeliest_variances(posterior, layout, rows, variances, actions, hyper)
     context_variance = best.own @ mean_squares
-    is_early = posterior.learned < hyper.wide_prior_plays * actions
     regression.assumes_wide_prior = bool(
         regression.assumes_wide_prior
         and (is_early or (context_variance > 1 and _clicks(regression) < hyper.wide_prior_clicks))

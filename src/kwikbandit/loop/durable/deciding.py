@@ -17,14 +17,24 @@ from kwikbandit.rules.settings import by_row
 
 
 class DecisionList(list[Decision]):
-    """A list of stored decisions, which gives their `actions` and `ids` as a `Batch` does."""
+    """A list of stored decisions, which gives their `actions` and `ids` as a `Batch` does.
+
+    Examples:
+        >>> with kb.connect("shop.db") as connection:
+        ...     bandit = connection.bandit("home", ["boots", "sandals"])
+        ...     decisions = bandit.choose_many([{"age": 31}, {"age": 58}])
+        ...     bandit.reward_many(decisions.ids, [1, 0])
+        ['accepted', 'accepted']
+    """
 
     @property
     def actions(self) -> list[Action]:
+        """Each decision's action."""
         return [decision.action for decision in self]
 
     @property
     def ids(self) -> list[str]:
+        """Each decision's id."""
         return [decision.id for decision in self]
 
 
