@@ -54,6 +54,7 @@ def test_only_a_number_in_narrow_clusters_gets_an_offset_within_them(rng):
         rng.integers(5, size=1000),
         np.sign(cities) * 3 + within,
         rng.zipf(2, 1000),
+        1 - rng.lognormal(-3, 1.5, (1000, 20)),
     ]
     numbers = np.column_stack([cities + 1e-4 * within, *plain])
     basis = fitted(numbers)

@@ -17,6 +17,8 @@ _DENSITY = 10
 """A cluster is this many times as dense as values spread evenly over the field's range."""
 _VISIBLE = 0.1
 """A cluster as wide as this share of the field's scale needs no offset."""
+_INSIDE, _NEAR, _NEAR_SHARE = 3, 8, 0.15
+"""Between these many standard deviations from a cluster's centre lie at most this share of its rows."""
 _STRAY_SHARE = 0.01
 """If more values than this lie between clusters, another is no surprise."""
 
@@ -35,17 +37,24 @@ def find_clusters(table: Floats, centres: Floats, inverse_spreads: Floats) -> Fl
         for number in np.flatnonzero((dense & (widths > 0)).any(axis=1)):
             values = table[number][~np.isnan(table[number])]
             runs = _merged(grid[number, :-2][dense[number]], grid[number, 2:][dense[number]], limits[number])
-            middles, spreads = np.transpose(
-                [_centre_and_spread(values, *run, limits[number]) for run in runs]
-            )
+            candidates = [_centre_and_spread(values, *run, limits[number]) for run in runs]
+            isolated = [each for each in candidates if _is_isolated(values, *each)]
+            middles, spreads = np.reshape(isolated, (-1, 2)).T
             scales = np.maximum(np.abs(middles - centres[number]), 1 / (inverse_spreads[number] or np.inf))
             if np.any((spreads > 0) & (4 * spreads < _VISIBLE * scales)):
                 reaches = limits[number] + 8 * spreads
                 strays = np.all(np.abs(values[:, None] - middles) > reaches, axis=1)
                 reaches[:] = np.inf if strays.mean() > _STRAY_SHARE else reaches
                 inverses = np.divide(1, spreads, np.zeros_like(spreads), where=spreads > 1e-300)
-                found.append(np.column_stack([np.full(len(runs), number), middles, inverses, reaches]))
+                found.append(np.column_stack([np.full(len(middles), number), middles, inverses, reaches]))
     return np.vstack(found)
+
+
+def _is_isolated(values: Floats, centre: float, spread: float) -> bool:
+    """Whether few values lie just outside. A stretch of a wide peak that is dense by chance has many."""
+    distances = np.abs(values - centre)
+    inside, near = (np.count_nonzero(distances <= deviations * spread) for deviations in (_INSIDE, _NEAR))
+    return bool(near - inside + _FEWEST_ROWS / 2 <= _NEAR_SHARE * inside)
 
 
 def _merged(lows: Floats, highs: Floats, least_gap: float) -> list[tuple[float, float]]:
