@@ -84,5 +84,6 @@ def test_late_rewards_stay_in_the_log_and_are_not_learned(opener, tmp_path, aggr
     ]
     assert totals(slot) == totals(slot.rebuild()) == (2, 0)
     seen = []
-    kb.evaluate(kb.read_log(tmp_path / "log.parquet"), lambda context: seen.append(context) or "a")
+    found = kb.evaluate(kb.read_log(tmp_path / "log.parquet"), lambda context: seen.append(context) or "a")
     assert not any(seen)
+    assert any("are not counted: 1 in the export" in note for note in found.notes)

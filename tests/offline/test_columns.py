@@ -35,6 +35,14 @@ def test_times_are_read_however_they_are_written(cells):
     assert times_of(cells) == OCTOBER
 
 
+@pytest.mark.parametrize("format", ["%y/%m/%d", "%d/%m/%y", "%y-%m-%d", "%d.%m.%y", "%d%m%Y", "%m%d%Y"])
+def test_days_keep_their_order_wherever_the_year_stands(format):
+    days = [dt.datetime(2023, 12, 20, tzinfo=dt.UTC) + dt.timedelta(day) for day in range(40)]
+    cells = [day.strftime(format) for day in days]
+    for given in (cells, list(map(int, cells))) if cells[0].isdigit() else (cells,):
+        assert times_of(given) == [day.timestamp() for day in days]
+
+
 def test_a_time_that_cannot_be_told_is_refused_with_the_cause():
     with pytest.raises(
         kb.InputError, match=r"'7/10/2020', in which the day or the month may come first.*time_format"

@@ -189,3 +189,18 @@ def test_later_rows_of_users_whom_the_model_knows_are_not_fresh(rng):
     drawn_again = table.with_columns(action=rng.integers(2, size=100)[table["user_id"]])
     for later, retrained in ((table, True), (drawn_again, False)):
         assert kb.evaluate(kb.read_log(later.tail(1000)), bandit, **QUICK).retrained == retrained
+
+
+@pytest.mark.parametrize("time", ["date", "timestamp"])
+def test_a_ramp_up_that_the_probabilities_do_not_show_blocks_a_verdict(time, rng):
+    days = np.sort(rng.integers(20, size=20_000))
+    shares = np.where(days < 10, 0.1, 0.5)
+    actions, rewards = rng.random(len(days)) < shares, rng.random(len(days)) < 0.05 + 0.01 * days
+    table = {time: np.datetime64("2024-03-05") + days, "action": actions * 1, "reward": rewards * 1}
+    overall = kb.read_log(table, probability={1: 0.3, 0: 0.7})
+    found = kb.evaluate(overall, {1: 1}, **QUICK)
+    assert (found.verdict, found.probabilities_agree) == ("cannot tell", False)
+    assert "changed over time" in found.reason
+    assert not overall.columns.left_out
+    logged = kb.read_log(table | {"probability": np.where(actions, shares, 1 - shares)})
+    assert kb.evaluate(logged, {1: 1}, **QUICK).probabilities_agree

@@ -146,3 +146,13 @@ def test_dear_weights_are_used_only_where_they_matter(hidden_logger, rng):
     assert effective_rows(table) < 600
     assert effective_rows(table.with_columns(keen=keen)) == pytest.approx(6000)
     assert effective_rows(table.with_columns(reward=rng.integers(2, size=6000))) == pytest.approx(6000)
+
+
+@pytest.mark.parametrize("name", ["Impr.", "Unique Users", "delivered"])
+def test_totals_out_of_a_column_with_an_unusual_name_get_a_question_that_names_it(name):
+    days = {"day": np.repeat(list("abcdefg"), 2), "action": ["A", "B"] * 7}
+    table = days | {name: np.arange(5000, 5014), "conversions": np.arange(200, 214)}
+    with pytest.raises(kb.InputError, match=f"column '{name}' may count the decisions"):
+        kb.read_log(table, reward="conversions")
+    log = kb.read_log(table, reward="conversions", trials=name)
+    assert log.mean_reward == pytest.approx(206.5 / 5006.5)

@@ -54,6 +54,13 @@ def with_caveats(
         )
     if log.skipped:
         notes.append(f"{log.skipped:,} bad rows of the source were skipped.")
+    if log.origin.late:
+        notes.append(
+            f"Rewards that came after their window are not counted: {log.origin.late:,} in the export. "
+            "If they matter, add the column late_reward to reward, and widen reward_window."
+        )
+    if log.origin.split_has_changed and not disagreement:
+        disagreement = "the split between the actions changed over time, and the probabilities do not show it"
     if disagreement:
         reason = (
             "The logged probabilities do not agree with the logged "

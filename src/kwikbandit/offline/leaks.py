@@ -50,9 +50,7 @@ def find_leaks(sample: Rows, names: Collection[str], draws: Floats) -> dict[str,
     if few:
         return reasons
     balance = _Balance(sample, draws)
-    # The probability of a false alarm is shared among the columns, their parts and the actions.
-    tests = max(len(columns), 1) * _COMMONEST * len(sample.distinct)
-    alarm = -NormalDist().inv_cdf(_FALSE_ALARM / tests)
+    alarm = _alarm(sample, len(columns))
     rewarded = sample.rewards > sample.rewards.min()
     for name, given in columns.items():
         column = given.fill_nan(None) if given.dtype.is_float() else given
@@ -67,6 +65,23 @@ def find_leaks(sample: Rows, names: Collection[str], draws: Floats) -> dict[str,
         ):
             reasons[name] = STEP_TO_REWARD
     return reasons
+
+
+def split_has_changed(sample: Rows, draws: Floats) -> bool:
+    """Return whether an action is more common in some period than the logged probabilities allow.
+
+    The time is known before the draw, so this is no leak: the probabilities are wrong, as after a ramp-up.
+    """
+    if sample.times is None or len(sample) < _MIN_ROWS:
+        return False
+    balance = _Balance(sample, draws)
+    periods = _parts(pl.Series("value", sample.times, nan_to_null=True))
+    return balance.logged and balance.largest_excess(periods) > _alarm(sample, 1)
+
+
+def _alarm(sample: Rows, columns: int) -> float:
+    """The score that raises an alarm. The risk of a false one is shared among columns, parts and actions."""
+    return -NormalDist().inv_cdf(_FALSE_ALARM / (max(columns, 1) * _COMMONEST * len(sample.distinct)))
 
 
 class _Balance:

@@ -66,9 +66,13 @@ class Origin:
     skipped: int = 0
     bad_rows: tuple[BadRow, ...] = ()
     unfinished: int = 0
+    late: int = 0
+    """How many rows of an export had a reward after their window closed."""
     partitioned: bool = False
     subject: str | None = None
     """The field that names who keeps one action over many rows. See `offline.subjects`."""
+    split_has_changed: bool = False
+    """Whether the actions' shares differ between periods by more than the probabilities allow."""
     sides: dict[str, int] = field(default_factory=dict)
     """For each split that led to this log, 0 if it was the early side and 1 if the late one."""
 

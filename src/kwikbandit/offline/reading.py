@@ -21,7 +21,7 @@ from kwikbandit.offline.formats.dsjson_regular import parse_dsjson
 from kwikbandit.offline.formats.events import gather
 from kwikbandit.offline.formats.fields import FieldChoice
 from kwikbandit.offline.formats.options import column_names, known_split
-from kwikbandit.offline.formats.planning import Plan, bandit_names
+from kwikbandit.offline.formats.planning import Plan, bandit_names, late_rewards
 from kwikbandit.offline.formats.request_boundaries import AlignedSlice, whole_requests
 from kwikbandit.offline.formats.tabular import MISSING_REWARD, Layout
 from kwikbandit.offline.formats.vw_text import parse_text
@@ -197,6 +197,7 @@ class _Reader:
     unrewarded: int = 0
     """How many of the skipped rows had no reward."""
     unfinished: int = 0
+    late: int = 0
     bandits: set[str] = field(default_factory=set)
     partitioned: bool = False
     executor: Executor | None = None
@@ -231,6 +232,7 @@ class _Reader:
                     plan.extend(chunk, f"{self.name}, {self.unit}")
                     outcome = plan.layout.convert(chunk)
                     self._count(self.name, outcome.bad, outcome.unfinished)
+                    self.late += late_rewards(plan.layout, outcome.kept.frame)
                     self.bandits |= bandit_names(plan.layout, outcome.kept.frame)
                     self.partitions.append(self.spool.keep(outcome.rows))
                 self.layout, self.columns, self.fields = plan.layout, plan.columns, plan.fields()
@@ -261,8 +263,9 @@ class _Reader:
             for part, later in zip(slices, following, strict=True)
         ]
         for span, survey in zip(spans, map_in_order(executor, AlignedSlice.survey, spans), strict=True):
-            summary, bad, unfinished, bandits = survey
+            summary, bad, unfinished, late, bandits = survey
             self._count(str(span.part.path), bad, unfinished)
+            self.late += late
             self.bandits |= bandits
             self.partitions.append(Partition(span, summary))
 
@@ -293,7 +296,7 @@ class _Reader:
             )
         features, names = _action_features(actions, self.partitions)
         columns = replace(self.columns, action_features=(*self.columns.action_features, *names))
-        counts = self.skipped, tuple(self.bad), self.unfinished
+        counts = self.skipped, tuple(self.bad), self.unfinished, self.late
         log = Log(self.partitions, Origin(self.name, columns, features, *counts, self.partitioned))
         if not len(log):
             why = f"; {self.unit} {self.bad[0].line}: {self.bad[0].problem}" if self.bad else ""

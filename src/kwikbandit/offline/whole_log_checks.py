@@ -11,7 +11,7 @@ import polars as pl
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.offline.formats.column_roles import ReadOptions, find_column
 from kwikbandit.offline.formats.fields import FieldChoice
-from kwikbandit.offline.leaks import find_leaks
+from kwikbandit.offline.leaks import CAME_AFTER, find_leaks, split_has_changed
 from kwikbandit.offline.log import Log
 from kwikbandit.offline.ordering import sampled
 from kwikbandit.offline.partitions import Spool
@@ -50,6 +50,8 @@ def with_whole_log_checks(
         draws = pl.Series(subject_keys(subject, sample)).is_first_distinct().to_numpy().astype(float)
     declared = {find_column(columns.context, name) for name in (*(options.context or ()), *options.free_text)}
     leaks = find_leaks(sample, set(columns.context) - declared - {subject}, draws)
+    if leaks.get(time := columns.roles.get("time", "")) == CAME_AFTER:
+        del leaks[time]
     partitions = log.partitions
     if leaks or subject is not None:
         partitions = [partition.viewed(partial(_without, set(leaks), subject)) for partition in partitions]
@@ -63,7 +65,8 @@ def with_whole_log_checks(
         left_out=columns.left_out | leaks | dict.fromkeys(fields.ignore, "as asked"),
         kinds={name: kind for name, kind in columns.kinds.items() if name not in leaks},
     )
-    return Log(partitions, replace(log.origin, columns=columns, subject=subject))
+    changed = split_has_changed(sample, draws)
+    return Log(partitions, replace(log.origin, columns=columns, subject=subject, split_has_changed=changed))
 
 
 def _asked_subject(sample: Rows, name: str) -> str:

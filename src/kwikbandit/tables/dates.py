@@ -1,5 +1,6 @@
 """Parse dates and times as people write them."""
 
+import numpy as np
 import polars as pl
 
 from kwikbandit.core.errors import InputError, brief
@@ -10,6 +11,7 @@ _LONG_YEARS = (
     *("%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%B %d, %Y", "%B %d %Y", "%a, %d %B %Y"),
 )
 _SHORT_YEARS = ("%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d %B %y", "%d-%B-%y")
+_SHORT_YEARS_FIRST = ("%y/%m/%d", "%y-%m-%d", "%y.%m.%d")
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f %#z", "T%H%M%S")
 _ZONE = r"(Z|[-+]\d\d:?\d\d)$"
 _TRIED_CELLS = 64
@@ -56,8 +58,14 @@ def date_formats(cells: pl.Series) -> list[str]:
         return []
     if some.str.contains(r"^\s*\d{4}-").any() and fits_most(ISO):
         return [ISO]
-    formats = _LONG_YEARS if some.str.contains(r"\d{4}").any() else _SHORT_YEARS
+    formats = _LONG_YEARS if some.str.contains(r"\d{4}").any() else _SHORT_YEARS + _SHORT_YEARS_FIRST
     readings = {format: read_times(distinct, format) for format in filter(fits_most, formats)}
     most = max((times.count() for times in readings.values()), default=0)
     best = [format for format, times in readings.items() if times.count() == most]
+    # Two digits fit a day as well as a year, but a wrong reading scatters the days of a month over decades.
+    if any(format in _SHORT_YEARS_FIRST for format in best):
+        spans = {format: np.ptp(readings[format].drop_nulls().dt.epoch("s").to_numpy()) for format in best}
+        usual = [format for format in best if format not in _SHORT_YEARS_FIRST]
+        least = min((spans[format] for format in usual), default=np.inf)
+        best = [format for format in best if format not in usual and 10 * spans[format] < least] or usual
     return best[:1] if all(readings[format].equals(readings[best[0]]) for format in best) else best

@@ -31,19 +31,23 @@ def counting_role(frame: pl.DataFrame, roles: Mapping[str, str], free: Collectio
     rewards = rewards.cast(pl.Float64, strict=False)
     if rewards.null_count() == len(rewards):
         return {}
-    for name in free:
+    is_total, shares = bool(_is_total(plain_name(rewards.name))), rewards.is_between(0, 1).all()
+    for name in sorted(free, key=lambda name: not _names_a_count(plain_name(name))):
         column, plain = frame[name], plain_name(name)
         if not column.dtype.is_numeric() or not (column >= 0).all():
             continue
         if plain == "weight" and "weight" not in roles and ("context" in roles or _follows(column, rewards)):
             return {"weight": name}
         sure = bool(_is_surely_a_count(plain))
-        if roles.keys() & {"count", "trials"} or not (sure or _may_be_a_count(plain)):
+        is_named = _names_a_count(plain)
+        # Whatever its name, a column that is never below a total of rewards may be what they are out of.
+        holds_totals = is_total and not shares and (rewards <= column).all()
+        if roles.keys() & {"count", "trials"} or not (is_named or holds_totals):
             continue
         if (column % 1 != 0).any() or not (column > 1).any():
             continue
-        grouped, shares = _is_grouped(frame, roles, name), rewards.is_between(0, 1).all()
-        if _is_total(plain_name(rewards.name)) and (grouped or (not shares and (rewards <= column).all())):
+        grouped = _is_grouped(frame, roles, name)
+        if is_named and (holds_totals or (is_total and grouped)):
             return {"trials": name}
         if grouped and shares:
             return {"count": name}
@@ -54,6 +58,10 @@ def counting_role(frame: pl.DataFrame, roles: Mapping[str, str], free: Collectio
                 "where it is their total. If not, name it in context=... or ignore=..."
             )
     return {}
+
+
+def _names_a_count(plain: str) -> bool:
+    return bool(_is_surely_a_count(plain) or _may_be_a_count(plain))
 
 
 def _follows(column: pl.Series, rewards: pl.Series) -> bool:

@@ -194,6 +194,12 @@ def _subject(frame: pl.DataFrame, roles: dict[str, str], options: ReadOptions) -
     return min(many, key=pl.Series.n_unique).name if many else None
 
 
+def late_rewards(layout: Layout, frame: pl.DataFrame) -> int:
+    """Return how many of these rows of an export had a reward after their window closed."""
+    is_known = layout.exported and "late_reward" in frame.columns
+    return int((frame["late_reward"].cast(pl.Float64, strict=False) != 0).sum()) if is_known else 0
+
+
 def bandit_names(layout: Layout, frame: pl.DataFrame) -> set[str]:
     """Return the bandits whose decisions these rows of an export are."""
     name = layout.roles.get("bandit")

@@ -8,7 +8,7 @@ import polars as pl
 
 from kwikbandit.core.errors import InputError, brief
 from kwikbandit.offline.formats.column_roles import find_column
-from kwikbandit.offline.formats.planning import bandit_names
+from kwikbandit.offline.formats.planning import bandit_names, late_rewards
 from kwikbandit.offline.formats.tabular import Layout
 from kwikbandit.offline.partitions import Summary
 from kwikbandit.offline.rows import Rows
@@ -27,11 +27,12 @@ class AlignedSlice:
     def __call__(self) -> Rows:
         return self.layout.convert(self._chunk()).rows
 
-    def survey(self) -> tuple[Summary, list[BadRow], int, set[str]]:
-        """Check the slice, and return its summary, bad rows, count of unfinished rows and bandits."""
+    def survey(self) -> tuple[Summary, list[BadRow], int, int, set[str]]:
+        """Check the slice. Return its summary, bad rows, unfinished and late counts, and bandits."""
         outcome = self.layout.convert(self._chunk())
         bandits = bandit_names(self.layout, outcome.kept.frame)
-        return Summary.of(outcome.rows), outcome.bad, outcome.unfinished, bandits
+        late = late_rewards(self.layout, outcome.kept.frame)
+        return Summary.of(outcome.rows), outcome.bad, outcome.unfinished, late, bandits
 
     def _chunk(self) -> Chunk:
         chunk = self.part.read()

@@ -11,6 +11,7 @@ MIN_DATE = 30_000
 """1982 in a spreadsheet's count of days. A smaller number is more likely an hour or a duration."""
 _LATEST_SECONDS = 1e11
 """The year 5138. A larger number counts milliseconds or less."""
+_YEAR_LAST = ("%d%m%Y", "%m%d%Y")
 
 
 def holds_times(column: pl.Series) -> bool:
@@ -30,10 +31,17 @@ def holds_times(column: pl.Series) -> bool:
 
 def settle_format(column: pl.Series) -> str:
     """Return the format of the column's dates, or raise an `InputError` if it cannot be told."""
-    if column.dtype not in (pl.String, pl.Categorical) or column.null_count() == len(column):
+    is_text = column.dtype in (pl.String, pl.Categorical)
+    if not (is_text or column.dtype.is_integer()) or column.null_count() == len(column):
         return ISO
     cells = column.cast(pl.String).drop_nulls()
-    formats = [ISO] if cells.cast(pl.Float64, strict=False).count() == len(cells) else date_formats(cells)
+    if cells.cast(pl.Float64, strict=False).count() < len(cells):
+        formats = date_formats(cells)
+    else:
+        # A number is in order as it stands, unless it is a date that ends in its year.
+        ends_in_year = cells.str.contains(r"^\d{3,4}(199|20[0-4])\d$").all()
+        fitting = (it for it in _YEAR_LAST if not read_times(cells.str.zfill(8), it).has_nulls())
+        formats = (list(fitting) if ends_in_year else []) or [ISO]
     if len(formats) == 1:
         return formats[0]
     why, example = "which is no known way to write a time", "%d/%m/%Y %H:%M"
@@ -51,6 +59,8 @@ def posix_times(column: pl.Series, problems: dict[int, str], format: str = ISO) 
         return None
     if column.dtype in (pl.Datetime, pl.Date):
         return (column.dt.epoch("us") / 1e6).to_numpy()
+    if format in _YEAR_LAST:
+        column = column.cast(pl.String).replace("", None).str.zfill(8)
     if column.dtype.is_numeric():
         return _in_seconds(column.cast(pl.Float64).to_numpy())
     if column.dtype not in (pl.String, pl.Categorical):
