@@ -152,3 +152,13 @@ def test_a_weekly_season_in_daily_batches_costs_little_and_is_not_known(seed):
     )
     assert losses[20:].mean() < 0.04
     assert misses[20:].mean() < 0.02
+
+
+def test_a_misfit_is_seen_even_if_clicks_are_rare(rng):
+    bandit, misses = kb.Bandit(["a"], seed=0), []
+    for _ in range(50):
+        places = rng.normal(size=(5000, 2))
+        batch, rates = bandit.choose_many(places), np.where(np.sum(places**2, axis=1) < 1.4, 0.045, 0.015)
+        misses.append(np.mean(batch.known & (np.abs(batch.estimates - rates) > bandit.epsilon)))
+        bandit.learn_many(batch, rng.random(5000) < rates)
+    assert np.mean(misses) < 0.02

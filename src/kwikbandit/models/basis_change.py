@@ -95,12 +95,13 @@ def _move_to(
     if not same_actions:
         transfer.move_token_weights(posterior, new, mapping)
     variances = carried(variances, old, new, moved)
-    if not regression.has_full_history and old.contexts.unlisted == CLOSED:
+    if (old.contexts.size == 1 and regression.has_full_history) or old.action_size < 2 <= new.action_size:
+        variances = first_variances(new, after.mean_squares, hyper.narrow_prior)
+    is_late = posterior.learned > hyper.new_basis_until or not regression.has_full_history
+    if is_late and old.contexts.unlisted == CLOSED:
         # Poor actions are now rarely played, so a late field needs a generous prior to get them tried.
         is_new = ~np.isin(new.groups, old.groups) & (np.arange(new.size) < new.contexts.linear_size)
         variances.own[is_new] = np.maximum(variances.own[is_new], (4 * hyper.usual_effect) ** 2)
-    if (old.contexts.size == 1 and regression.has_full_history) or old.action_size < 2 <= new.action_size:
-        variances = first_variances(new, after.mean_squares, hyper.narrow_prior)
     # Rebuild the statistics from the history, on top of those of any rewards that it has dropped.
     if regression.has_full_history:
         variances = _relearn(regression, new, after, moved, variances, actions, hyper)

@@ -18,9 +18,8 @@ _LEVELS = 4
 _BITS_PER_LEVEL = 3
 _MOST_AXES = (_LEVELS + 1) * _BITS_PER_LEVEL
 _CELLS = 1 << 13
-_CELL_MEMORY = 256
-_KEEP = np.float32(1 - 1 / 4096)
-"""The discount that each residual applies to the totals."""
+_CELL_MEMORY, _TOTAL_MEMORY = 256, 4096
+"""How many residuals a cell and the totals remember, for each unit of `rarity`."""
 _SIGNIFICANCE = (1.0, 2.0, 2.0, 3.0)
 """In standard errors. A fine grid is noisy, so a false alarm there would be a large one."""
 _FINEST = (2.0, 16.0, 64.0, 1024.0)
@@ -58,9 +57,13 @@ class CalibrationCheck(SavedRecord):
 
 @hot_step
 def record_residual(
-    calibration: CalibrationCheck, features: Float32s, row: int, block: int, residual: float
+    calibration: CalibrationCheck, features: Float32s, row: int, block: int, residual: float, rarity: float
 ) -> None:
-    """Multiply a residual by the earlier ones of its cell in each grid, and add that to the totals."""
+    """Multiply a residual by the earlier ones of its cell in each grid, and add that to the totals.
+
+    Rare clicks need `rarity` times as many residuals to show a misfit that matters.
+    """
+    keep, cell_memory = np.float32(1 - 1 / (_TOTAL_MEMORY * rarity)), np.float32(_CELL_MEMORY * rarity)
     axes = calibration.axes
     totals = calibration.totals
     error = np.float32(residual)
@@ -82,13 +85,13 @@ def record_residual(
         product = error * past[0]
         for target in range(0, block + 1, max(block, 1)):
             sums = totals[target, level]
-            sums[_PRODUCTS] = _KEEP * sums[_PRODUCTS] + product
-            sums[_PAIRS] = _KEEP * sums[_PAIRS] + past[1]
-            sums[_SQUARES] = _KEEP * _KEEP * sums[_SQUARES] + product * product
-        if past[1] < _CELL_MEMORY:
+            sums[_PRODUCTS] = keep * sums[_PRODUCTS] + product
+            sums[_PAIRS] = keep * sums[_PAIRS] + past[1]
+            sums[_SQUARES] = keep * keep * sums[_SQUARES] + product * product
+        if past[1] < cell_memory:
             past[0], past[1] = past[0] + error, past[1] + np.float32(1)
         else:
-            past[0] += error - past[0] / np.float32(_CELL_MEMORY)
+            past[0] += error - past[0] / past[1]
 
 
 @hot_step

@@ -34,7 +34,7 @@ _DAMPING, _RECOVERY = 0.25, 1.25
 _WIDEST_LEVEL = 0.25
 """The most variance of the level."""
 _PRECISION_MEMORY = 1024
-_PACE_MEMORY = 8
+_PACE_MEMORY = 16
 """In batches."""
 
 

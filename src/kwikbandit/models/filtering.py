@@ -44,6 +44,7 @@ NEGLIGIBLE = 1e-5
 """A reward that was predicted this well is not worth an update."""
 _LEAST_NOISE = 1e-6
 _NOISE_MEMORY = 20_000
+_MOST_RARITY = 100.0
 
 
 @hot_step
@@ -131,6 +132,15 @@ def _track_noise(posterior: Posterior, row: int, residual: float, variance: floa
         action[NOISE] += (sample - action[NOISE]) / min(action[PLAYS] + 1, _NOISE_MEMORY)
 
 
+@hot_step
+def _rarity(posterior: Posterior) -> float:
+    """About how many rewards it takes to see one click, or 1 for real rewards."""
+    totals = posterior.totals
+    if posterior.link == GAUSSIAN or not totals.variance > 0:
+        return 1.0
+    return min(max(totals.variance / (totals.mean - totals.least) ** 2, 2.0), _MOST_RARITY)
+
+
 @inlined_step
 def _learn(
     posterior: Posterior, row: int, reward: float, weight: float, observation: Floats, is_alone: bool
@@ -185,7 +195,7 @@ def _learn(
             for place in range(len(work.raw_features)):
                 work.raw_features[place] = embedding[place] - posterior.action_basis.offset[place]
             learn_tokens(posterior.tokens, work.context, row, work.raw_features, (slope, curvature, weight))
-    record_residual(posterior.calibration, work.context.features, row, block, residual)
+    record_residual(posterior.calibration, work.context.features, row, block, residual, _rarity(posterior))
     posterior.history.entries[posterior.history.count - 1, IN_BLOCK] = block > 0
 
 

@@ -26,6 +26,8 @@ _MISSING_WEIGHTS_LINEAR = 26.0
 """The same for a model without them."""
 _MISFIT_MARGIN = 2.0
 """The calibration check's cells are coarse, so it sees only part of a misfit. And errors are not Gaussian."""
+_BATCHES_LATE = 2
+"""The level may have moved this many times as far as it does in one batch, since rewards come late."""
 
 
 class Predictor(Record):
@@ -126,7 +128,7 @@ def _outcome(
     low, high = mean - reach, mean + reach
     # The level was last seen in the latest batch, and has gone on moving since.
     drift = posterior.drift
-    unseen_move = drift.pace * drift.stride
+    unseen_move = (_BATCHES_LATE**2) * drift.pace * drift.stride
     if posterior.link != GAUSSIAN:
         spread = math.sqrt(1 + work.offset_variance)
         reach = math.hypot(reach, predictor.z * math.sqrt(drift.level[VARIANCE, drift.leader] + unseen_move))
