@@ -23,7 +23,8 @@ class DecisionList(list[Decision]):
         >>> with kb.connect("shop.db") as connection:
         ...     bandit = connection.bandit("home", ["boots", "sandals"])
         ...     decisions = bandit.choose_many([{"age": 31}, {"age": 58}])
-        ...     bandit.reward_many(decisions.ids, [1, 0])
+        ...     outcomes = bandit.reward_many(decisions.ids, [1, 0])
+        >>> [outcome.value for outcome in outcomes]
         ['accepted', 'accepted']
     """
 
