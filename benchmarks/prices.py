@@ -30,7 +30,7 @@ def clicks(action, ideal, luck):
 
 def dose(action, ideal, luck):
     mean = 0.8 - (action - ideal) ** 2
-    return mean + 0.2 * (luck - 0.5), mean
+    return np.maximum(mean + 0.2 * (luck - 0.5), 0), mean
 
 
 class Continuous(World):

@@ -10,8 +10,12 @@ TRIANGLE = ([[-1, 0], [0, -1], [1, 1]], [0, 0, 1])
 
 @pytest.fixture(scope="module")
 def pricing():
+    return after_selling(0)
+
+
+def after_selling(seed):
     """A bandit that has sold to students, who pay about 20, and firms, which pay about 70."""
-    bandit, rng = kb.Bandit(kb.Box(5, 100), reward="real", seed=0), np.random.default_rng(0)
+    bandit, rng = kb.Bandit(kb.Box(5, 100), reward="real", seed=seed), np.random.default_rng(seed)
     for _ in range(2500):
         customer = rng.choice(["student", "firm"])
         decision = bandit.choose({"customer": customer, "visits": 1e6 * rng.random()})
@@ -42,11 +46,13 @@ def test_it_climbs_and_stays_inside_any_convex_space(space):
     assert np.median(firsts[-50:]) > 0.8
 
 
-@pytest.mark.parametrize("customer", ["student", "firm"])
-def test_the_default_on_a_box_learns_each_customers_price(pricing, customer):
-    (price,) = np.median(pricing.choose_many([{"customer": customer, "visits": 5e5}] * 21).actions, axis=0)
-    grid = np.linspace(5, 100, 200)
-    assert price * chance_of_sale(customer, price) > 0.7 * max(grid * chance_of_sale(customer, grid))
+@pytest.mark.parametrize("seed", range(8))
+def test_the_default_on_a_box_learns_each_customers_price(seed):
+    bandit, grid = after_selling(seed), np.linspace(5, 100, 200)
+    for customer in ("student", "firm"):
+        offered = bandit.choose_many([{"customer": customer, "visits": 5e5}] * 21).actions
+        (price,) = np.median(offered, axis=0)
+        assert price * chance_of_sale(customer, price) > 0.85 * max(grid * chance_of_sale(customer, grid))
 
 
 def test_the_best_point_is_favoured_and_the_whole_space_keeps_some_probability(pricing):

@@ -24,7 +24,16 @@ from kwikbandit.models.scoring import (
 )
 from kwikbandit.policies.fastcb import fill_first_order
 from kwikbandit.policies.gains import allow_for_trend, to_gain_variances, to_gains
-from kwikbandit.policies.rule import DEFAULT, FAST_CB, GREEDY, THOMPSON, Candidates, is_priced, line_of
+from kwikbandit.policies.rule import (
+    DEFAULT,
+    FAST_CB,
+    GREEDY,
+    SQUARE_CB,
+    THOMPSON,
+    Candidates,
+    is_priced,
+    line_of,
+)
 
 _CONTENDING = np.float32(2)
 """An action may be the best if it is within this many standard deviations of the best mean."""
@@ -227,6 +236,9 @@ def _fill_by_other_rule(candidates: Candidates, is_probit: bool) -> int:
         for index in range(count if is_probit and not is_priced(candidates) else 0):
             scores[index] = _quick_cdf(scores[index])
         sharpness = rule.sharpness * math.sqrt(count * (min(first.learned, predictor.memory) + 1))
+        if rule.kind == SQUARE_CB and first.link != GAUSSIAN and predictor.totals.variance > 0:
+            # Gaps count in standard deviations of the reward, which only Gaussian scores are in already.
+            sharpness *= predictor.amount.scale / math.sqrt(predictor.totals.variance)
         inverse_gap(scores, argmax(scores), sharpness, rule.floor, probabilities)
     return best
 

@@ -80,6 +80,8 @@ class SmoothIGW(Policy):
             if len(distinct) == POOL:
                 break
         self.pool = list(distinct)
+        # Square loss would judge the sales at low prices by the noise of those at high prices.
+        self.scorer.options.probit = True
         self.scorer.start(replace(setup, catalogue=Catalogue(), space=None))
         self._register(range(len(self.pool)))
         self.restored()
