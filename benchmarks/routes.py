@@ -104,9 +104,11 @@ def _fill(database: Path, actions: int, fields: int, decisions: int) -> dict[str
             slot.configure(reward_window=600)
         slot.checkpoint()
         no_rollout = {"control": 0, "max_loss": None}
-        rules = {"value": "price", "cost": 1.0, "budget": 2.0, "max_share": {"item1": 0.4}, "subject_cap": 99}
+        rules = {"value": "price", "cost": 1.0, "budget": 2.0, "max_share": {"item1": 0.4}}
         connection.bandit("plain", model=slot.model(), **no_rollout)
-        connection.bandit("rules", model=slot.model(), subject="user", **no_rollout, **rules)
+        connection.bandit(
+            "rules", model=slot.model(), subject="user", subject_cap=10**6, **no_rollout, **rules
+        )
     return contexts[0]
 
 
