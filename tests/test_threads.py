@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kwikbandit as kb
-from kwikbandit.models import model, regression, write_back
+from kwikbandit.models import blocks, model, regression, write_back
 from kwikbandit.processes import locks, threads
 from tests.test_interruptions import check_all_or_nothing
 
@@ -72,6 +72,19 @@ def test_the_refit_for_many_new_actions_waits_for_a_reward_and_lets_others_decid
     assert not seen
     teach(bandit, rng, 1)
     assert {len(each) for each in seen} == {30}
+
+
+def test_another_thread_decides_while_the_actions_weights_move_to_more_room(other_thread, monkeypatch, rng):
+    bandit, seen = kb.Bandit(range(200), seed=0), []
+    teach(bandit, rng, 50)
+
+    def ask():
+        seen.append(other_thread.submit(bandit.probabilities, np.zeros(3)).result(timeout=5))
+
+    after_each_call(monkeypatch, blocks.Blocks, "reserve", ask)
+    teach(bandit, rng, 300)
+    assert seen
+    assert [sum(each.values()) for each in seen] == pytest.approx([1] * len(seen))
 
 
 def test_a_refit_shows_nothing_until_it_ends(other_thread, monkeypatch, rng):

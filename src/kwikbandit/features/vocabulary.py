@@ -107,6 +107,15 @@ def _commonest(counts: Ints, rows: int, most: int) -> Ints:
     return commonest[counts[commonest] >= min(least, rows)]
 
 
+def _encode(keys: Uint64s) -> tuple[Uint64s, Ints, Ints]:
+    """The distinct keys, each key's place among them, and their counts."""
+    distinct, counts = np.unique(keys, return_counts=True)
+    # `return_inverse` would hold the GIL for long enough to delay other threads' decisions.
+    places = np.empty(len(keys), np.int64)
+    places[np.argsort(keys)] = np.repeat(np.arange(len(distinct)), counts)
+    return distinct, places, counts
+
+
 def _frequent_tokens(tokens: Sample) -> tuple[Uint64s, Uint64s, Uint64s, Ints]:
     """The tokens that become inputs, the field of each, and every field with its kind."""
     words = tokens.words
@@ -114,7 +123,7 @@ def _frequent_tokens(tokens: Sample) -> tuple[Uint64s, Uint64s, Uint64s, Ints]:
     is_token = words >= FIRST_TOKEN
     last_mark = np.maximum.accumulate(np.where(~is_token & (words > 0), np.arange(len(words)), -1))
     marks = np.append(words, np.uint64(BAG))[last_mark[is_token]]
-    distinct, codes, counts = np.unique(words[is_token], return_inverse=True, return_counts=True)
+    distinct, codes, counts = _encode(words[is_token])
     # Rows from an older file have the lowest marker in place of their fields'.
     np.maximum.at(marks_of := np.zeros(len(distinct), np.uint64), codes, marks)
     fields, field_of = np.unique(marks_of, return_inverse=True)
@@ -135,7 +144,7 @@ def _frequent_tokens(tokens: Sample) -> tuple[Uint64s, Uint64s, Uint64s, Ints]:
 def _number_table(keys: Uint64s, values: Floats, rows: int) -> tuple[Uint64s, Floats]:
     """The keys of the commonest numbers, and a sorted row for each, with NaN after its last value."""
     present = ~np.isnan(values)
-    distinct, slots, counts = np.unique(keys[present], return_inverse=True, return_counts=True)
+    distinct, slots, counts = _encode(keys[present])
     chosen = np.sort(_commonest(counts, rows, MAX_NUMBERS))
     wanted = np.isin(slots, chosen)
     seen = counts[chosen]

@@ -245,6 +245,10 @@ class RewardModel(Stateful):
             if regression.posterior.history.is_full:
                 with self._unlocked():
                     refit(regression, self.settings)
+            if regression.posterior.needs_blocks:
+                # With wide contexts this copies hundreds of megabytes.
+                with self._unlocked():
+                    regression.posterior.add_blocks()
             regression.posterior.make_room(words)
 
     def learn_many(self, batch: Batch, rewards: Floats) -> None:

@@ -251,20 +251,30 @@ class Posterior(SavedRecord):
         return twin
 
     def reserve(self, blocks: int) -> None:
-        """Make room for this many blocks."""
-        self.weights.block_embeddings = with_room(self.weights.block_embeddings, blocks)
-        self.weights.own.reserve(blocks)
+        """Make room for this many blocks. A stand-in keeps the old weights."""
+        weights = self.weights.shallow_copy()
+        weights.block_embeddings = with_room(weights.block_embeddings, blocks)
+        weights.own = weights.own.shallow_copy()
+        weights.own.reserve(blocks)
+        self.weights = weights
         self.drift.reserve(blocks)
         self.calibration.totals = with_room(self.calibration.totals, blocks + 1)
+
+    @property
+    def needs_blocks(self) -> bool:
+        """Whether it has no room to give one more action a block, though it may."""
+        return len(self.weights.own.means) <= self.weights.own.count < self.most_blocks
+
+    def add_blocks(self) -> None:
+        self.reserve(min(max(2 * self.weights.own.count, 16), self.most_blocks))
 
     def make_room(self, words: int) -> None:
         """Room to learn a context and features of this many words, and to give one more action a block."""
         self.work.context.make_room(words)
         self.history.make_room(words)
         self.tokens.crossed.make_room(words)
-        own = self.weights.own
-        if len(own.means) <= own.count < self.most_blocks:
-            self.reserve(min(max(2 * own.count, 16), self.most_blocks))
+        if self.needs_blocks:
+            self.add_blocks()
 
     def owners(self) -> Ints:
         """The catalogue row of each block."""

@@ -75,7 +75,8 @@ class HashedWeights(SavedRecord):
         """Keep collisions rare. Repeating the table keeps every weight."""
         if len(self.table) < min(16 * self.filled, MOST_WEIGHTS):
             length = min(1 << (64 * self.filled).bit_length(), MOST_WEIGHTS)
-            self.table = np.tile(self.table, (length // len(self.table), 1))
+            # Unlike `np.tile`, this lets go of the GIL.
+            self.table = np.concatenate([self.table] * (length // len(self.table)))
 
 
 class CrossedTokenWeights(SavedRecord):
