@@ -127,7 +127,8 @@ RATES = np.array([0.05, 0.04, 0.035, 0.03, 0.02])
 
 def play_batches(rates_at, size, rounds, seed):
     """For each batch, the share of the best reward that is lost, and the share that is known but wrong."""
-    rng, bandit, losses, misses = np.random.default_rng(seed), kb.Bandit(range(5), seed=seed), [], []
+    rng, losses, misses = np.random.default_rng(seed), [], []
+    bandit = kb.Bandit(range(len(rates_at(0))), seed=seed)
     for start in range(0, rounds, size):
         batch, rates = bandit.choose_many(np.zeros((size, 0))), rates_at(start)
         means = rates[batch.actions]
@@ -162,3 +163,9 @@ def test_a_misfit_is_seen_even_if_clicks_are_rare(rng):
         misses.append(np.mean(batch.known & (np.abs(batch.estimates - rates) > bandit.epsilon)))
         bandit.learn_many(batch, rng.random(5000) < rates)
     assert np.mean(misses) < 0.02
+
+
+def test_a_collapse_of_the_best_action_is_soon_told_from_a_season_though_clicks_are_rare():
+    before, after = np.array([0.06, 0.02, 0.02]), np.array([0.02, 0.06, 0.02])
+    runs = [play_batches(lambda t: before if t < 20_000 else after, 100, 40_000, seed) for seed in range(8)]
+    assert np.mean([losses[200:] for losses, _ in runs]) < 0.07

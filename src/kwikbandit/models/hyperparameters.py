@@ -89,11 +89,12 @@ class Hyperparameters:
     # Change
     level_memories: tuple[float, ...] = (0, 4096, 1024, 128, 2048, 256, 32, 0)
     action_memories: tuple[float, ...] = (0, 24_000, 24_000, 24_000, 2048, 256, 32, 4)
-    barriers: tuple[float, ...] = (0, 6, 5, 7, 6, 8, 10, 12)
+    barriers: tuple[float, ...] = (0, 6, 5, 7, 6, 6.5, 10, 12)
     """Each hypothesis of drift: how many rewards it averages (0: no drift), and the log odds against it.
 
     A moving level comes with slow shifts. While one action has nearly all plays, its own fall looks just like
-    a fall of the level, and only playing the others can tell the two apart.
+    a fall of the level, and only playing the others can tell the two apart. For the same reason, shifts of
+    medium speed have a low barrier: with a high one, a collapse of the best action long passes for a season.
     """
     drift_from: int = 256
     least_drift: float = 0.02
