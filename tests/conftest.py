@@ -1,3 +1,4 @@
+import signal
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,14 @@ class Finished(NamedTuple):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def default_handler():
+    """Ctrl-C raises, even in a run that a shell started in the background, which ignores it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 @pytest.fixture

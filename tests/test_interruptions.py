@@ -14,6 +14,7 @@ from kwikbandit.processes.interrupts import HeldInterrupts
 from tests.persistence.released.samples import ADS, SAMPLES, Averages, Sample, person
 
 PACKAGE = kb.__path__[0]
+pytestmark = pytest.mark.usefixtures("default_handler")
 
 
 def run_with_ctrl_c(call, line):
@@ -36,13 +37,6 @@ def run_with_ctrl_c(call, line):
     finally:
         sys.settrace(None)
     return count
-
-
-@pytest.fixture(autouse=True)
-def default_handler():
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 def check_all_or_nothing(bandit, change, points=40):

@@ -177,7 +177,7 @@ def test_blas_has_one_thread_in_the_refits_of_any_thread_and_not_after(other_thr
     assert counts() == before
 
 
-@pytest.mark.usefixtures("other_thread")
+@pytest.mark.usefixtures("other_thread", "default_handler")
 def test_ctrl_c_while_the_lock_is_let_go_leaves_a_reward_learned_or_not(rng):
     bandit = kb.Bandit(range(2), seed=0)
     teach(bandit, rng, 3)

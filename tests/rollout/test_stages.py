@@ -10,9 +10,7 @@ import pytest
 import kwikbandit as kb
 from kwikbandit.policies.names import NAMES
 from tests.rollout.conftest import Fixed, users
-from tests.test_interruptions import check_all_or_nothing, default_handler
-
-__all__ = ["default_handler"]
+from tests.test_interruptions import check_all_or_nothing
 
 
 def test_the_logged_probability_is_that_of_the_whole_chain():
@@ -121,6 +119,7 @@ def test_any_policy_rolls_out_and_continues_after_loading(policy):
     assert bandit.lift().decisions + bandit.lift().decisions_against == bandit.choose().model_version == 120
 
 
+@pytest.mark.usefixtures("default_handler")
 def test_ctrl_c_leaves_the_models_and_the_evidence_together():
     bandit = kb.Bandit(["a", "b"], control=0.2, max_loss=0.5, seed=0)
     bandit.challenge("v2", "linear")
@@ -170,6 +169,7 @@ def test_bad_input_is_refused_and_changes_nothing(call, message):
 
 
 @pytest.mark.parametrize("policy", [None, "uniform"])
+@pytest.mark.usefixtures("default_handler")
 def test_ctrl_c_leaves_a_reward_counted_everywhere_or_nowhere(policy):
     bandit = kb.Bandit(["a", "b"], policy=policy, control=0.2, max_loss=0.5, subject="user", seed=0)
     for decision in bandit.choose_many(users(41)):

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 import kwikbandit
 from kwikbandit.core.stateful import CLASSES, Schema, Stateful
@@ -28,6 +29,9 @@ def our_classes():
 def describe(kind):
     """A type in words that no renaming of our classes can change."""
     origin, parts = get_origin(kind), get_args(kind)
+    # Newer versions of NumPy keep the alias, where older ones expand it.
+    if origin is NDArray:
+        return f"array[{describe(parts[0])}]"
     if origin is np.ndarray:
         return f"array[{describe(get_args(parts[1])[0])}]"
     if origin in (list, tuple, set, frozenset, dict):
