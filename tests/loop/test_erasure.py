@@ -1,6 +1,7 @@
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from unittest import mock
 
@@ -266,6 +267,39 @@ def test_a_model_that_is_being_saved_cannot_bring_a_subject_back(shop, opener, m
     assert opener().model().predict(PROBE) == twin(others(examples))
 
 
+@pytest.mark.parametrize("stage", ["download", "catch up", "upload"])
+def test_an_erasure_that_another_overtakes_succeeds_and_brings_nothing_back(shop, opener, stage):
+    visit(shop)
+    close_windows(shop)
+    runtime_of(shop).learner.save()
+    visit(shop, seed=1)
+    close_windows(shop)
+    other, snapshots, monkeypatch = opener(), kb.loop.snapshots, pytest.MonkeyPatch()
+
+    def overtaken(function):
+        def call(*arguments):
+            monkeypatch.undo()
+            other.forget(ANN)
+            return function(*arguments)
+
+        return call
+
+    def relearn(attempt, *arguments):
+        if stage == "catch up":
+            monkeypatch.setattr(relearning, "read_state", overtaken(relearning.read_state))
+        else:
+            monkeypatch.setattr(snapshots, stage, overtaken(getattr(snapshots, stage)))
+        return original(attempt, *arguments)
+
+    original = relearning.Attempt._relearn
+    monkeypatch.setattr(relearning.Attempt, "_relearn", relearn)
+    shop.drop_field("home")
+    assert totals(shop)[0] == 80
+    assert copies(shop, ANN) == copies(shop, STREET) == 0
+    assert not runtime_of(shop).database.run("SELECT token FROM kwik_snapshots WHERE position IS NULL")
+    assert shop.predict({"x": 1}) == shop.rebuild().predict({"x": 1})
+
+
 def test_erasures_at_once_under_traffic_lose_nothing_else(opener):
     shop = opener(["a", "b", "c"], subject="user", reward_window=0.05, hold_on_silence=False, learn=True)
     visit(shop, 600)
@@ -277,16 +311,11 @@ def test_erasures_at_once_under_traffic_lose_nothing_else(opener):
             time.sleep(0.002)
 
     first, second = opener(), opener()
-    threads = [
-        threading.Thread(target=work)
-        for work in (serve, lambda: first.forget(ANN), lambda: second.drop_field("home"))
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads[1:]:
-        thread.join()
-    stop.set()
-    threads[0].join()
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(serve), pool.submit(first.forget, ANN), pool.submit(second.drop_field, "home")]
+        wait(calls[1:])
+        stop.set()
+    assert [call.exception() for call in calls] == [None] * 3
     close_windows(shop)
     assert totals(shop)[0] == 400 + len(served)
     assert shop.predict({"x": 1}) == shop.rebuild().predict({"x": 1})

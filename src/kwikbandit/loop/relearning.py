@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from kwikbandit.bandit import Bandit
-from kwikbandit.core.errors import InputError, brief
+from kwikbandit.core.errors import Error, InputError, brief
 from kwikbandit.loop import action_changes, compaction, history, journal, lineage, rewriting, snapshots
 from kwikbandit.loop.database import Session, pause
 from kwikbandit.loop.follower import Follower
@@ -137,10 +137,15 @@ class Attempt:
     def steps(self) -> Iterator[None]:
         """Do the job in short steps, so that a learner can do other work in between."""
         with suppress(_SupersededError):
-            for _ in self._stages(*self._renew_lease()):
-                if time.monotonic() > self._renewed + LEASE / 6:
-                    self._renew_lease()
-                yield
+            try:
+                for _ in self._stages(*self._renew_lease()):
+                    if time.monotonic() > self._renewed + LEASE / 6:
+                        self._renew_lease()
+                    yield
+            except Error:
+                # A later owner may have replaced the snapshots in use here. Then nothing has failed.
+                self._renew_lease()
+                raise
             with self._transaction() as (session, state, _):
                 update_state(session, state, job="")
 
@@ -197,7 +202,8 @@ class Attempt:
                 self._upload(state, replica)
             yield
         # Catch up with what the journal has gained meanwhile.
-        state = read_state(database, state.name)
+        # The generation stays, so that an upload is refused if a later erasure has been published.
+        state = read_state(database, state.name).replace(generation=state.generation)
         while not replica.advance(database, state):
             yield
         if replica.position > state.base:
