@@ -1,9 +1,13 @@
 """How honest `known` is where the truth is known, and how soon the default recovers from a change."""
 
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 
 import kwikbandit as kb
 from benchmarks.common import arguments, print_table
+from kwikbandit.models.hyperparameters import Hyperparameters
 
 
 def _pair(first):
@@ -18,6 +22,7 @@ WORLDS = {
     "exclusive or": (10, lambda x: _pair(0.5 + 0.3 * np.sign(x[:, 0] * x[:, 1]))),
     "step": (2, lambda x: _pair(0.3 + 0.4 * (x[:, 0] > 0.3))),
     "ring": (2, lambda x: _pair(0.3 + 0.4 * (np.sum(x**2, axis=1) < 0.6))),
+    "band": (4, lambda x: _pair(0.3 + 0.4 * (abs(x[:, 0] - 0.4) < 0.08))),
     "chessboard": (2, lambda x: _pair(0.3 + 0.4 * (np.floor(8 * x).sum(axis=1) % 2))),
     "ripples": (1, lambda x: _pair(0.5 + 0.2 * np.sin(150 * x[:, 0]))),
     "rare clicks": (3, lambda x: 0.04 * _pair(0.5 + 0.4 * x[:, 0])),
@@ -43,6 +48,61 @@ def honesty(world, policy=None, *, noise=None, rounds=30_000, seed=0):
         missed.append(batch.known & (abs(batch.estimates - means) > bandit.epsilon))
         bandit.learn_many(batch, rewards[-1])
     return float(np.mean(known)), float(np.mean(known[-20:])), float(np.sum(missed) / max(np.sum(known), 1))
+
+
+def visitors(rng, count):
+    """Twenty raw fields. `amount` is in one of three currencies, and `tier` is its place in their range."""
+    tier = rng.random(count)
+    fields = {
+        "hour": rng.integers(24, size=count),
+        "age": rng.integers(16, 80, count),
+        "price": rng.lognormal(3, 1, count).round(2),
+        "amount": rng.choice([10, 1500, 200_000], count) * (1 + tier),
+        "device": rng.choice(["ios", "android", "web"], count),
+        "country": rng.choice([f"c{number}" for number in range(20)], count),
+    }
+    fields |= {f"number{number}": rng.normal(size=count) for number in range(8)}
+    fields |= {f"flag{number}": rng.random(count) < 0.5 for number in range(6)}
+    return pl.DataFrame(fields), fields | {"tier": tier}
+
+
+def _rates(*actions):
+    return np.column_stack(np.broadcast_arrays(*actions))
+
+
+def _lunch(visit):
+    return (visit["hour"] // 2 == 6)[:, None]
+
+
+THRESHOLDS = {
+    "lunchtime lifts all": lambda v: np.array([0.08, 0.14, 0.08, 0.11]) + 0.2 * _lunch(v),
+    "the same, rare clicks": lambda v: np.array([0.015, 0.025, 0.02]) * (1 + 2 * _lunch(v)),
+    "the best fails from age 65": lambda v: _rates(0.1, 0.2 - 0.17 * (v["age"] >= 65), 0.08, 0.11),
+    "a band of prices": lambda v: _rates(0.1, 0.12 + 0.15 * (v["price"] // 10 == 4), 0.08, 0.11),
+    "tiers in three currencies": lambda v: _rates(0.2 + 0.5 * (3 * v["tier"] % 1), 0.3),
+    "30 actions, each with its hours": lambda v: (
+        np.linspace(0.05, 0.2, 30) + 0.2 * (v["hour"][:, None] // 2 == np.arange(30) % 12)
+    ),
+}
+"""The click rate of each action, where it jumps with one number."""
+
+
+def at_thresholds(world, *, rounds=250_000, seed=0, steps=True):
+    """How many decisions were known, how many of those missed, and the regret, in batches of 500."""
+    rng, hyper = np.random.default_rng(seed), replace(Hyperparameters(), steps=steps)
+    policy = type("Ablated", (kb.policies.Default,), {"hyperparameters": hyper})()
+    bandit, totals = kb.Bandit(policy=policy, seed=seed), np.zeros(3)
+    for start in range(0, rounds, 500):
+        table, visit = visitors(rng, 500)
+        rates = THRESHOLDS[world](visit)
+        if not start:
+            bandit.add_actions(range(rates.shape[1]))
+        batch = bandit.choose_many(table)
+        means = rates[np.arange(500), batch.actions]
+        missed = batch.known & (abs(batch.estimates - means) > bandit.epsilon)
+        totals += np.sum([batch.known, missed, rates.max(axis=1) - means], axis=1)
+        bandit.learn_many(batch, rng.random(500) < means)
+    return totals
 
 
 CHANGES = {
@@ -82,7 +142,7 @@ def recovery(change, *, steady=20_000, noise=None, seed=0, **settings):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("parts", nargs="*", default=["honesty", "recovery"])
+    parser.add_argument("parts", nargs="*", default=["honesty", "thresholds", "recovery"])
     options = parser.parse_args()
     seeds = range(options.seeds)
     if "honesty" in options.parts:
@@ -103,6 +163,16 @@ def main():
                 rows[-1].append(f"{shares.mean():.1%}, {ends.mean():.0%}, {missed:.1%}")
         print("Known over the run, known at its end, and the known that miss by more than epsilon:\n")
         print_table(["world", *settings], rows)
+    if "thresholds" in options.parts:
+        rows = []
+        for world in THRESHOLDS:
+            (known, missed, regret), (_, _, without) = (
+                np.mean([at_thresholds(world, seed=100 + seed, steps=steps) for seed in seeds], axis=0)
+                for steps in (True, False)
+            )
+            shares = f"{known / 250_000:.1%}", f"{missed / max(known, 1):.1%}"
+            rows.append([world, *shares, f"{regret:,.0f}", f"{without:,.0f}"])
+        print_table(["world", "known", "of which missed", "clicks lost", "without steps"], rows)
     if "recovery" in options.parts:
         rows = [
             [

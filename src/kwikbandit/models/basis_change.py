@@ -34,6 +34,7 @@ from kwikbandit.models.tokens import RareTokens
 
 _HEADROOM = 4
 """`Regression.variance_cap` is this many times the variance under which the history was last learned."""
+_ROWS_FOR_BINS = 2048
 
 
 def refit_basis(
@@ -113,13 +114,23 @@ def _move_to(
         hyper.variance_cap, _HEADROOM * float(variances.own[1:] @ after.mean_squares[1:])
     )
     regression.solve(new, stats, moved, stats.add(history, after, moved), variances, settings)
-    # The calibration check cuts its grids along the features that explain the most.
-    strengths = (regression.variances.own + regression.variances.shared / 16 + 1e-9) * after.mean_squares
-    plain = np.flatnonzero(~is_curve(new.contexts))[1:]
-    posterior.calibration.set_axes(plain[np.argsort(-strengths[plain], kind="stable")])
+    _move_checks(regression, before, after)
     regression.novel_share = float(
         featurise_all(new.contexts, *history.contexts(history.latest()))[1][:, IS_NOVEL].mean()
     )
+
+
+def _move_checks(regression: Regression, before: DesignMatrix, after: DesignMatrix) -> None:
+    """Point the checks of the residuals at the features of the new basis that explain the most."""
+    posterior, basis = regression.posterior, regression.posterior.weights.contexts
+    strengths = (regression.variances.own + regression.variances.shared / 16 + 1e-9) * after.mean_squares
+    plain = np.flatnonzero(~is_curve(basis))[1:]
+    posterior.calibration.set_axes(plain[np.argsort(-strengths[plain], kind="stable")])
+    samples = (rows.thinned(_ROWS_FOR_BINS).features for rows in (before, after))
+    posterior.bins = posterior.bins.moved(basis, strengths, *samples)
+    # Everything has just been learned again, so the residuals are those of another model.
+    if regression.has_full_history:
+        posterior.bins.forget_residuals()
 
 
 def _relearn(

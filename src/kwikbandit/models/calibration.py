@@ -19,12 +19,14 @@ _BITS_PER_LEVEL = 3
 _MOST_AXES = (_LEVELS + 1) * _BITS_PER_LEVEL
 _CELLS = 1 << 13
 _CELL_MEMORY, _TOTAL_MEMORY = 256, 4096
-"""How many residuals a cell and the totals remember, for each unit of `rarity`."""
+"""How many residuals a cell and the totals remember, for each unit of `memory`."""
 _SIGNIFICANCE = (1.0, 2.0, 2.0, 3.0)
 """In standard errors. A fine grid is noisy, so a false alarm there would be a large one."""
 _FINEST = (2.0, 16.0, 64.0, 1024.0)
 """The most cells to a standard deviation, which keeps few axes from being cut too finely too soon."""
-_PRODUCTS, _PAIRS, _SQUARES = range(3)
+SUM, COUNT = range(2)
+"""The entries of a cell."""
+PRODUCTS, PAIRS, SQUARES = range(3)
 """The columns of `CalibrationCheck.totals`: the products' sum, their number, and their sum of squares."""
 
 
@@ -56,6 +58,24 @@ class CalibrationCheck(SavedRecord):
 
 
 @hot_step
+def add_product(sums: Float32s, cell: Float32s, residual: np.float32, memory: float) -> None:
+    """Add the products of a residual with the earlier ones of its cell to a row of totals."""
+    keep, product = np.float32(1 - 1 / (_TOTAL_MEMORY * memory)), residual * cell[SUM]
+    sums[PRODUCTS] = keep * sums[PRODUCTS] + product
+    sums[PAIRS] = keep * sums[PAIRS] + cell[COUNT]
+    sums[SQUARES] = keep * keep * sums[SQUARES] + product * product
+
+
+@hot_step
+def add_to_cell(cell: Float32s, residual: np.float32, memory: float) -> None:
+    """Add a residual to a cell's sum and count. In a full cell it replaces an average one."""
+    if cell[COUNT] < np.float32(_CELL_MEMORY * memory):
+        cell[SUM], cell[COUNT] = cell[SUM] + residual, cell[COUNT] + np.float32(1)
+    else:
+        cell[SUM] += residual - cell[SUM] / cell[COUNT]
+
+
+@hot_step
 def record_residual(
     calibration: CalibrationCheck, features: Float32s, row: int, block: int, residual: float, rarity: float
 ) -> None:
@@ -63,7 +83,6 @@ def record_residual(
 
     Rare clicks need `rarity` times as many residuals to show a misfit that matters.
     """
-    keep, cell_memory = np.float32(1 - 1 / (_TOTAL_MEMORY * rarity)), np.float32(_CELL_MEMORY * rarity)
     axes = calibration.axes
     totals = calibration.totals
     error = np.float32(residual)
@@ -82,16 +101,9 @@ def record_residual(
                 axis = 0
                 fineness = max(fineness * np.float32(2), np.float32(1))
         past = calibration.cells[level, (cell >> np.uint64(40)) % np.uint64(_CELLS)]
-        product = error * past[0]
         for target in range(0, block + 1, max(block, 1)):
-            sums = totals[target, level]
-            sums[_PRODUCTS] = keep * sums[_PRODUCTS] + product
-            sums[_PAIRS] = keep * sums[_PAIRS] + past[1]
-            sums[_SQUARES] = keep * keep * sums[_SQUARES] + product * product
-        if past[1] < cell_memory:
-            past[0], past[1] = past[0] + error, past[1] + np.float32(1)
-        else:
-            past[0] += error - past[0] / past[1]
+            add_product(totals[target, level], past, error, rarity)
+        add_to_cell(past, error, rarity)
 
 
 @hot_step
@@ -104,6 +116,6 @@ def squared_misfit(calibration: CalibrationCheck, block: int) -> float:
     for target in range(0, block + 1, max(block, 1)):
         for level in range(_LEVELS):
             sums = calibration.totals[target, level]
-            if sums[_PRODUCTS] > 0 and sums[_PRODUCTS] ** 2 > _SIGNIFICANCE[level] ** 2 * sums[_SQUARES]:
-                worst = max(worst, (sums[_PRODUCTS] - math.sqrt(sums[_SQUARES])) / sums[_PAIRS])
+            if sums[PRODUCTS] > 0 and sums[PRODUCTS] ** 2 > _SIGNIFICANCE[level] ** 2 * sums[SQUARES]:
+                worst = max(worst, (sums[PRODUCTS] - math.sqrt(sums[SQUARES])) / sums[PAIRS])
     return worst

@@ -33,6 +33,7 @@ from kwikbandit.models.posterior import (
     PLAYS,
     Posterior,
 )
+from kwikbandit.models.residual_bins import record_in_bins
 from kwikbandit.models.scoring import age, bias, common_variance, load_context, score_exactly
 from kwikbandit.models.tokens import learn_tokens
 
@@ -45,6 +46,8 @@ NEGLIGIBLE = 1e-5
 _LEAST_NOISE = 1e-6
 _NOISE_MEMORY = 20_000
 _MOST_RARITY = 100.0
+_REWARDS_PER_MEMORY = 8192
+"""This makes the totals of the bins remember half of all rewards."""
 
 
 @hot_step
@@ -141,6 +144,17 @@ def _rarity(posterior: Posterior) -> float:
     return min(max(totals.variance / (totals.mean - totals.least) ** 2, 2.0), _MOST_RARITY)
 
 
+@hot_step
+def _check_residual(posterior: Posterior, row: int, mean: float, residual: float) -> None:
+    """Give a residual to both checks. The bins look for smaller biases, so they remember for longer."""
+    features, rarity = posterior.work.context.features, _rarity(posterior)
+    record_residual(
+        posterior.calibration, features, row, int(posterior.actions[row, BLOCK]), residual, rarity
+    )
+    memory = min(max(rarity, posterior.learned / _REWARDS_PER_MEMORY), _MOST_RARITY)
+    record_in_bins(posterior.bins, features, mean / math.sqrt(posterior.noise), row, residual, memory)
+
+
 @inlined_step
 def _learn(
     posterior: Posterior, row: int, reward: float, weight: float, observation: Floats, is_alone: bool
@@ -195,7 +209,7 @@ def _learn(
             for place in range(len(work.raw_features)):
                 work.raw_features[place] = embedding[place] - posterior.action_basis.offset[place]
             learn_tokens(posterior.tokens, work.context, row, work.raw_features, (slope, curvature, weight))
-    record_residual(posterior.calibration, work.context.features, row, block, residual, _rarity(posterior))
+    _check_residual(posterior, row, mean, residual)
     posterior.history.entries[posterior.history.count - 1, IN_BLOCK] = block > 0
 
 

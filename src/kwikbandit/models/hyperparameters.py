@@ -72,6 +72,7 @@ class Hyperparameters:
     # Parts that the ablation takes away
     curves: bool = True
     pairs: bool = True
+    steps: bool = True
     rare_tokens: bool = True
     age: bool = True
     two_parts: bool = True

@@ -1,7 +1,7 @@
 """Turns an action's score into an estimate of its reward, an interval, and the flag `known`.
 
-The interval is our own. Its variance is the posterior's, plus the squared misfit that the calibration check
-has found, plus k noise / plays for a misfit that it cannot have found yet, as if k weights were missing.
+The interval is our own. Its variance is the posterior's, plus the squared misfit that the residuals have
+shown, plus k noise / plays for a misfit that they cannot have shown yet, as if k weights were missing.
 """
 
 import math
@@ -17,6 +17,7 @@ from kwikbandit.models.calibration import squared_misfit
 from kwikbandit.models.drift import VARIANCE
 from kwikbandit.models.links import GAUSSIAN, normal_cdf
 from kwikbandit.models.posterior import BLOCK, NOISE, PLAYS, Posterior, Totals
+from kwikbandit.models.residual_bins import local_misfit
 from kwikbandit.models.scoring import common_variance, inherited_variance, score_exactly, unexplained
 from kwikbandit.protocol.policy import Setup
 
@@ -24,6 +25,8 @@ _MISSING_WEIGHTS = 16.0
 """That k, for a model with kernel features."""
 _MISSING_WEIGHTS_LINEAR = 26.0
 """The same for a model without them."""
+_MISSING_STEPS = 24.0
+"""Added to k once the model has found a curve, which may be the blur of a sharp step."""
 _MISFIT_MARGIN = 2.0
 """The calibration check's cells are coarse, so it sees only part of a misfit. And errors are not Gaussian."""
 _BATCHES_LATE = 2
@@ -137,8 +140,13 @@ def _outcome(
         noise = high * (1 - low)
     error = (posterior.link == GAUSSIAN) * (work.offset_variance + unseen_move)
     if weights.contexts.size > 1 and not predictor.is_for_mean:
-        error += _MISFIT_MARGIN * squared_misfit(posterior.calibration, int(action[BLOCK]))
-        error += predictor.missing_weights * noise / (action[PLAYS] + 1)
+        score = mean / math.sqrt(posterior.noise)
+        error += max(
+            _MISFIT_MARGIN * squared_misfit(posterior.calibration, int(action[BLOCK])),
+            local_misfit(posterior.bins, work.context.features, score, row, noise),
+        )
+        missing_weights = predictor.missing_weights + _MISSING_STEPS * weights.is_nonlinear
+        error += missing_weights * noise / (action[PLAYS] + 1)
     error *= predictor.z**2
     return expected, math.sqrt((expected - low) ** 2 + error), math.sqrt((high - expected) ** 2 + error)
 

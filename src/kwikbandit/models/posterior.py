@@ -26,6 +26,7 @@ from kwikbandit.models.blocks import Blocks
 from kwikbandit.models.calibration import CalibrationCheck
 from kwikbandit.models.drift import Drift
 from kwikbandit.models.history import History
+from kwikbandit.models.residual_bins import ResidualBins
 from kwikbandit.models.tokens import RareTokens
 
 BLOCK, PLAYS, BIAS_INFORMATION, BIAS_PRECISION, LEARNED_SHARE, NOISE, LAST_PLAY = range(7)
@@ -94,6 +95,8 @@ class WeightPosterior(SavedRecord):
     kernel_variance: float
     """The prior variance of own weights on kernel features."""
     uses_kernel: int
+    is_nonlinear: int
+    """Whether kernel features, squares and cubes add enough to the score to matter to `known`."""
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"block_embeddings": self.block_embeddings[: self.own.count]}
@@ -184,6 +187,7 @@ class Posterior(SavedRecord):
     drift: Drift
     tokens: RareTokens
     calibration: CalibrationCheck
+    bins: ResidualBins
     history: History
     totals: Totals
 
@@ -223,6 +227,7 @@ class Posterior(SavedRecord):
             and np.all((blocks >= 0) & (blocks <= weights.own.count))
             and min(len(self.drift.last_plays), len(self.calibration.totals)) > weights.own.count
             and np.all((self.calibration.axes >= 0) & (self.calibration.axes < len(weights.shared)))
+            and np.all((self.bins.places >= 0) & (self.bins.places < len(weights.shared)))
             and weights.block_embeddings.shape[1]
             == self.tokens.crossed.weights.shape[2]
             == action_width(self.action_basis)

@@ -95,6 +95,9 @@ def _plan(regression: Regression, settings: RefitSettings) -> None:
     posterior, hyper = regression.posterior, settings.hyper
     posterior.drift.catch_up(max(regression.variances.own[0], hyper.least_drift))
     posterior.follows_drift = not regression.assumes_wide_prior and posterior.learned >= hyper.drift_from
+    # Until the basis has settled, the residuals mostly show how wrong the earlier ones were.
+    if settings.with_kernel and hyper.steps and posterior.learned > hyper.new_basis_until:
+        posterior.bins = posterior.bins.with_more_steps()
     posterior.tokens.grow()
     shortest = _min_refit_period(regression)
     period = int(max(hyper.refit_growth * posterior.learned, shortest, _SHORTEST_PERIOD))

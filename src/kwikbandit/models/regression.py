@@ -27,6 +27,7 @@ from kwikbandit.models.posterior import (
     action_width,
 )
 from kwikbandit.models.priors import Tuning, are_alike, first_variances, tune
+from kwikbandit.models.residual_bins import ResidualBins
 from kwikbandit.models.solving import Solution, Variances, solve
 from kwikbandit.models.sufficient_statistics import Statistics, UnpooledRows
 from kwikbandit.models.tokens import RareTokens
@@ -99,6 +100,7 @@ class Regression(Stateful):
         posterior.drift = Drift(hyper)
         posterior.history = History()
         posterior.calibration = CalibrationCheck(np.zeros(0, np.int64))
+        posterior.bins = ResidualBins()
         posterior.tokens = RareTokens(action_width(layout.actions))
         posterior.novel_counts = np.zeros(2, np.int64)
         posterior.next_refit = posterior.novel_limit = _FIRST_FIT

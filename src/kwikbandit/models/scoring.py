@@ -18,6 +18,7 @@ from kwikbandit.models.posterior import (
     SAME_FEATURES,
     Posterior,
 )
+from kwikbandit.models.residual_bins import add_step_tokens
 from kwikbandit.models.tokens import add_own, read_tokens
 
 RESIDUAL_AS_NOISE = 0.3
@@ -34,6 +35,7 @@ def load_context(posterior: Posterior, context: Uint64s, position: int) -> None:
     """Featurise a context and compute what all actions share. The other functions here use the result."""
     weights, work, drift = posterior.weights, posterior.work, posterior.drift
     featurise(weights.contexts, context, work.context, weights.uses_kernel != 0)
+    add_step_tokens(posterior.bins, work.context, len(context))
     slot_features = work.context.features[weights.contexts.size + len(AGES) :]
     for slot in range(weights.positions):
         slot_features[slot] = slot + 1 == min(position, weights.positions)

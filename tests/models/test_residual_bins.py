@@ -1,0 +1,91 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import kwikbandit as kb
+from benchmarks.known import at_thresholds, honesty
+from kwikbandit.features.keys import ROOT, field_key
+from kwikbandit.kernels.jit import hot_kernel
+from kwikbandit.models.residual_bins import ResidualBins, local_misfit, record_in_bins
+
+
+def teach(bandit, rng, rounds, rate_at_lunch, **more):
+    """The action "soup" has this rate at 12 and 13 o'clock, and otherwise both have 0.2."""
+    for _ in range(rounds // 500):
+        hours = rng.integers(24, size=500)
+        fields = {name: draw(size=500) for name, draw in more.items()}
+        batch = bandit.choose_many(pl.DataFrame({"hour": hours, "x": rng.normal(size=500)} | fields))
+        is_lunch = (hours // 2 == 6) & (np.array(batch.actions) == "soup")
+        bandit.learn_many(batch, rng.random(500) < np.where(is_lunch, rate_at_lunch, 0.2))
+    return bandit
+
+
+def with_steps(bandit):
+    bins = bandit.policy.model.predictor.first.bins
+    return bins.keys[bins.has_steps > 0].tolist()
+
+
+def soup_by_hour(bandit, **more):
+    return [bandit.predict({"hour": hour, "x": 0.0} | more)["soup"].estimate for hour in (11, 12, 13, 14)]
+
+
+@pytest.mark.parametrize("world", ["lunchtime lifts all", "a band of prices", "the best fails from age 65"])
+def test_few_known_estimates_miss_at_a_threshold(world):
+    known, missed, _ = at_thresholds(world)
+    assert known > 5000
+    assert missed < 0.05 * known
+
+
+def test_few_known_estimates_miss_at_a_boundary_in_two_numbers():
+    known, _, missed = honesty("exclusive or", rounds=120_000)
+    assert known > 0.05
+    assert missed < 0.05
+
+
+def test_a_narrow_band_is_learned_and_saved(rng):
+    bandit = teach(kb.Bandit(["soup", "salad"], seed=0), rng, 40_000, 0.6)
+    assert with_steps(bandit) == [field_key(ROOT, "hour")]
+    assert soup_by_hour(bandit) == pytest.approx([0.2, 0.6, 0.6, 0.2], abs=0.08)
+    loaded = kb.Bandit.from_bytes(bandit.to_bytes())
+    for context in ({"hour": 12, "x": 0.0}, {"x": 0.0}, None):
+        assert loaded.predict(context) == bandit.predict(context)
+
+
+def test_steps_stay_at_their_hours_in_a_new_basis(rng):
+    bandit = teach(kb.Bandit(["soup", "salad"], seed=0), rng, 40_000, 0.6)
+    basis = bandit.policy.model.predictor.first.weights.contexts
+    for _ in range(8):
+        # Evening visits with a new field move the quantiles of the hour.
+        table = pl.DataFrame({"hour": rng.integers(18, 24, 500), "x": 0.0, "new": rng.normal(size=500)})
+        bandit.learn_many(bandit.choose_many(table), rng.random(500) < 0.2)
+    incumbent = bandit.policy.model.parts[0].incumbent.posterior
+    assert incumbent is bandit.policy.model.predictor.first
+    assert incumbent.weights.contexts is not basis
+    assert soup_by_hour(bandit, new=0.0) == pytest.approx([0.2, 0.6, 0.6, 0.2], abs=0.08)
+
+
+@pytest.mark.parametrize(("policy", "rate_at_lunch"), [(None, 0.2), ("linear", 0.6)])
+def test_noise_and_the_linear_policy_get_no_steps(rng, policy, rate_at_lunch):
+    bandit = kb.Bandit(["soup", "salad"], policy=policy, seed=0)
+    assert not with_steps(teach(bandit, rng, 30_000, rate_at_lunch, y=rng.normal, z=rng.random))
+
+
+@hot_kernel
+def record_all(bins, features, scores, residuals):
+    for place in range(len(scores)):
+        record_in_bins(bins, features, scores[place], 0, residuals[place], 8.0)
+
+
+@hot_kernel
+def misfit_at(bins, features, score):
+    return local_misfit(bins, features, score, 0, 1.0)
+
+
+def test_a_bias_is_found_where_it_is_unless_it_is_everywhere(rng):
+    scores, noise, none = rng.uniform(0, 1, 40_000), rng.normal(size=40_000), np.zeros(16, np.float32)
+    local, everywhere = ResidualBins(), ResidualBins()
+    record_all(local, none, scores, noise + 0.5 * (scores < 1 / 24))
+    record_all(everywhere, none, scores, noise + 0.5)
+    assert misfit_at(local, none, 0.02) == pytest.approx(0.48**2, rel=0.3)
+    assert misfit_at(local, none, 0.7) < 0.01
+    assert misfit_at(everywhere, none, 0.02) < 0.002
