@@ -58,18 +58,24 @@ class CalibrationCheck(SavedRecord):
 
 
 @hot_step
-def add_product(sums: Float32s, cell: Float32s, residual: np.float32, memory: float) -> None:
+def memory_limits(memory: float) -> tuple[np.float32, np.float32]:
+    """The share of the totals that each residual keeps, and how many residuals a cell holds."""
+    return np.float32(1 - 1 / (_TOTAL_MEMORY * memory)), np.float32(_CELL_MEMORY * memory)
+
+
+@hot_step
+def add_product(sums: Float32s, cell: Float32s, residual: np.float32, keep: np.float32) -> None:
     """Add the products of a residual with the earlier ones of its cell to a row of totals."""
-    keep, product = np.float32(1 - 1 / (_TOTAL_MEMORY * memory)), residual * cell[SUM]
+    product = residual * cell[SUM]
     sums[PRODUCTS] = keep * sums[PRODUCTS] + product
     sums[PAIRS] = keep * sums[PAIRS] + cell[COUNT]
     sums[SQUARES] = keep * keep * sums[SQUARES] + product * product
 
 
 @hot_step
-def add_to_cell(cell: Float32s, residual: np.float32, memory: float) -> None:
+def add_to_cell(cell: Float32s, residual: np.float32, capacity: np.float32) -> None:
     """Add a residual to a cell's sum and count. In a full cell it replaces an average one."""
-    if cell[COUNT] < np.float32(_CELL_MEMORY * memory):
+    if cell[COUNT] < capacity:
         cell[SUM], cell[COUNT] = cell[SUM] + residual, cell[COUNT] + np.float32(1)
     else:
         cell[SUM] += residual - cell[SUM] / cell[COUNT]
@@ -83,6 +89,7 @@ def record_residual(
 
     Rare clicks need `rarity` times as many residuals to show a misfit that matters.
     """
+    keep, capacity = memory_limits(rarity)
     axes = calibration.axes
     totals = calibration.totals
     error = np.float32(residual)
@@ -102,8 +109,8 @@ def record_residual(
                 fineness = max(fineness * np.float32(2), np.float32(1))
         past = calibration.cells[level, (cell >> np.uint64(40)) % np.uint64(_CELLS)]
         for target in range(0, block + 1, max(block, 1)):
-            add_product(totals[target, level], past, error, rarity)
-        add_to_cell(past, error, rarity)
+            add_product(totals[target, level], past, error, keep)
+        add_to_cell(past, error, capacity)
 
 
 @hot_step

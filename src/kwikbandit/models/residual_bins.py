@@ -17,10 +17,20 @@ from kwikbandit.features.basis import Basis, FeatureBuffer
 from kwikbandit.features.keys import absorb, field_mark, finish
 from kwikbandit.kernels.jit import hot_step, inlined_step
 from kwikbandit.kernels.record import SavedRecord
-from kwikbandit.models.calibration import COUNT, PAIRS, PRODUCTS, SQUARES, SUM, add_product, add_to_cell
+from kwikbandit.models.calibration import (
+    COUNT,
+    PAIRS,
+    PRODUCTS,
+    SQUARES,
+    SUM,
+    add_product,
+    add_to_cell,
+    memory_limits,
+)
 
 _MOST_NUMBERS, _MOST_WITH_STEPS = 32, 4
-_BINS, _PARTS = 32, 4
+_HALVINGS = 5
+_BINS, _PARTS = 1 << _HALVINGS, 4
 """Steps leave no bias in a whole bin, so a number that has them is checked in parts of bins."""
 _SCORE_BINS = 24
 """Bins of the score to a standard deviation of the noise. Epsilon is by default two or three of them."""
@@ -33,6 +43,7 @@ _SIGNIFICANCE_OF_SCORE, _SIGNIFICANCE_OF_NUMBER, _SIGNIFICANCE_FOR_STEPS = 1.0, 
 
 class ResidualBins(SavedRecord):
     saved_as = "models.ResidualBins"
+    transient = ("found",)
 
     keys: Annotated[Uint64s, "numbers"]
     """Sorted."""
@@ -47,10 +58,13 @@ class ResidualBins(SavedRecord):
     """The same for each action. A bias that it has in every bin says nothing about any axis."""
     totals: Annotated[Float32s, "axes", "sums"]
     """As in `CalibrationCheck`, for all actions together. The last axis is the score."""
+    found: Annotated[Ints, "room"]
+    """Scratch space for learning: a residual's cell on each axis."""
 
     def __init__(self) -> None:
         self.edges = np.zeros((0, _PARTS, _BINS), np.float32)
         self.forget_residuals()
+        self.restored()
 
     def forget_residuals(self) -> None:
         self.cells = np.zeros((_CELLS, 2), np.float32)
@@ -61,6 +75,7 @@ class ResidualBins(SavedRecord):
         shapes = self.edges.shape[1:], self.cells.shape, self.action_cells.shape, self.totals.shape
         if shapes != ((_PARTS, _BINS), (_CELLS, 2), (_ACTION_CELLS, 2), (len(self.keys) + 1, 3)):
             raise ValueError("the bins of the residuals have inconsistent shapes")
+        self.found = np.zeros(max(len(self.keys), _MOST_NUMBERS) + 1, np.int64)
 
     def moved(self, basis: Basis, strengths: Floats, before: Float32s, after: Float32s) -> Self:
         """Return bins for the strongest numbers of a new basis, given a sample's old and new features."""
@@ -97,15 +112,16 @@ class ResidualBins(SavedRecord):
 
 @inlined_step
 def _bin(bins: ResidualBins, value: np.float32, axis: int) -> int:
-    """The bin of a number's feature. Counting in 32 bits lets the comparisons run as vectors."""
+    """The bin of a number's feature, by bisection."""
     edges = bins.edges[axis, _PARTS - 1]
-    below = np.int32(0)
-    for place in range(_BINS):
-        below = np.int32(below + np.int32(edges[place] < value))
-    return min(int(below), _BINS - 1)
+    place = 0
+    for halving in range(_HALVINGS):
+        half = _BINS // 2 >> halving
+        place += half * (edges[place + half - 1] < value)
+    return place
 
 
-@hot_step
+@inlined_step
 def _cell(bins: ResidualBins, features: Float32s, score: float, row: int, axis: int) -> int:
     """Where in `cells` an action has its bin of this axis."""
     if axis == len(bins.keys):
@@ -113,8 +129,9 @@ def _cell(bins: ResidualBins, features: Float32s, score: float, row: int, axis: 
     else:
         value = features[bins.places[axis]]
         place = offset = _bin(bins, value, axis)
-        for part in range(_PARTS if bins.has_steps[axis] else 0):
-            offset += _PART_STRIDE * (bins.edges[axis, part, place] < value)
+        if bins.has_steps[axis]:
+            for part in range(_PARTS):
+                offset += _PART_STRIDE * (bins.edges[axis, part, place] < value)
     return (row * _ACTION_STRIDE + axis * _BINS + offset) % _CELLS
 
 
@@ -138,12 +155,17 @@ def record_in_bins(
 ) -> None:
     """Add a residual to its bin on each axis. `score` is in standard deviations of the noise."""
     cells, totals, action = bins.cells, bins.totals, bins.action_cells[row % _ACTION_CELLS]
-    add_to_cell(action, np.float32(residual), 1.0)
+    keep, capacity = memory_limits(memory)
+    add_to_cell(action, np.float32(residual), memory_limits(1.0)[1])
     error = np.float32(residual) - action[SUM] / action[COUNT]
+    # Searches that no store interrupts can overlap in the processor.
+    found = bins.found
     for axis in range(len(totals)):
-        cell = cells[_cell(bins, features, score, row, axis)]
-        add_product(totals[axis], cell, error, memory)
-        add_to_cell(cell, error, memory)
+        found[axis] = _cell(bins, features, score, row, axis)
+    for axis in range(len(totals)):
+        cell = cells[found[axis]]
+        add_product(totals[axis], cell, error, keep)
+        add_to_cell(cell, error, capacity)
 
 
 @hot_step
