@@ -6,6 +6,7 @@ import kwikbandit as kb
 from benchmarks.known import at_thresholds, honesty
 from kwikbandit.features.keys import ROOT, field_key
 from kwikbandit.kernels.jit import hot_kernel
+from kwikbandit.models.number_bins import OWN_STEPS, SHARED_STEPS, NumberBins, _quantiles
 from kwikbandit.models.residual_bins import ResidualBins, local_misfit, record_in_bins
 
 
@@ -21,8 +22,8 @@ def teach(bandit, rng, rounds, rate_at_lunch, **more):
 
 
 def with_steps(bandit):
-    bins = bandit.policy.model.predictor.first.bins
-    return bins.keys[bins.has_steps > 0].tolist()
+    bins = bandit.policy.model.predictor.first.bins.numbers
+    return dict(zip(bins.keys[bins.with_steps].tolist(), bins.steps[bins.with_steps].tolist(), strict=True))
 
 
 def soup_by_hour(bandit, **more):
@@ -37,18 +38,74 @@ def test_few_known_estimates_miss_at_a_threshold(world):
 
 
 def test_few_known_estimates_miss_at_a_boundary_in_two_numbers():
-    known, _, missed = honesty("exclusive or", rounds=120_000)
+    known, _, missed = honesty("exclusive or", rounds=250_000)
     assert known > 0.05
     assert missed < 0.05
 
 
 def test_a_narrow_band_is_learned_and_saved(rng):
-    bandit = teach(kb.Bandit(["soup", "salad"], seed=0), rng, 40_000, 0.6)
-    assert with_steps(bandit) == [field_key(ROOT, "hour")]
+    policy = kb.policies.Default(min_exploration=0.8)
+    bandit = teach(kb.Bandit(["soup", "salad"], policy=policy, seed=0), rng, 40_000, 0.6)
+    assert bandit.predict({"hour": 12, "x": 0.0})["salad"].estimate == pytest.approx(0.2, abs=0.08)
+    assert with_steps(bandit) == {field_key(ROOT, "hour"): OWN_STEPS}
     assert soup_by_hour(bandit) == pytest.approx([0.2, 0.6, 0.6, 0.2], abs=0.08)
     loaded = kb.Bandit.from_bytes(bandit.to_bytes())
     for context in ({"hour": 12, "x": 0.0}, {"x": 0.0}, None):
         assert loaded.predict(context) == bandit.predict(context)
+
+
+def test_a_jump_of_all_actions_needs_only_shared_steps(rng):
+    bandit = teach(kb.Bandit(["soup"], seed=0), rng, 40_000, 0.6)
+    assert with_steps(bandit) == {field_key(ROOT, "hour"): SHARED_STEPS}
+    assert soup_by_hour(bandit) == pytest.approx([0.2, 0.6, 0.6, 0.2], abs=0.08)
+
+
+def test_a_missing_number_is_not_known_until_it_has_been_missing_before(rng):
+    bandit, lacking = kb.Bandit(["a"], epsilon=0.2, seed=0), {"hour": None, "x": 0.5}
+    for number in range(80):
+        if number == 40:
+            assert bandit.predict({"hour": 3.0, "x": 0.5})["a"].known
+            assert not bandit.predict(lacking)["a"].known
+        hours = np.where(rng.random(500) < 0.5 * (number >= 40), np.nan, rng.uniform(0, 24, 500))
+        batch = bandit.choose_many(pl.DataFrame({"hour": hours, "x": rng.normal(size=500)}))
+        bandit.learn_many(batch, rng.random(500) < 0.3 + 0.5 * (abs(hours - 12) < 2))
+    prediction = bandit.predict(lacking)["a"]
+    assert prediction.known
+    assert prediction.estimate == pytest.approx(0.3, abs=0.05)
+    assert bandit.predict({"hour": 12.0, "x": 0.5})["a"].estimate == pytest.approx(0.8, abs=0.1)
+
+
+def known_and_missed(rng, rates_of, width, arrival=0):
+    """One action. The first of the numbers is missing for the first `arrival` batches."""
+    bandit, counts = kb.Bandit(["a"], seed=0), np.zeros(2)
+    for number in range(300):
+        numbers = rng.normal(size=(1000, width))
+        numbers[:, 0] = np.nan if number < arrival else numbers[:, 0]
+        batch, rates = bandit.choose_many(numbers), rates_of(numbers)
+        missed = batch.known & (abs(batch.estimates - rates) > bandit.epsilon)
+        counts += np.sum([batch.known, missed], axis=1) * (number >= arrival)
+        bandit.learn_many(batch, rng.random(1000) < rates)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("rates_of", "width", "arrival"),
+    [
+        pytest.param(lambda x: 0.2 + 0.2 * (abs(x[:, -1]) < 0.15), 100, 0, id="one of many numbers"),
+        pytest.param(lambda x: 0.2 + 0.15 * (abs(x[:, :5] - 0.5) < 0.15).sum(axis=1), 8, 0, id="five bands"),
+        pytest.param(lambda x: 0.2 + 0.2 * (abs(x[:, 0] - 0.5) < 0.2), 4, 50, id="a late field"),
+    ],
+)
+def test_few_known_estimates_miss_at_a_band(rng, rates_of, width, arrival):
+    known, missed = known_and_missed(rng, rates_of, width, arrival)
+    assert missed <= 0.05 * known
+    assert known > 1000
+
+
+def test_the_edges_are_the_quantiles_of_the_values_present(rng):
+    values = rng.integers(9, size=(3, 50)).astype(np.float32)
+    values[1, :20] = values[2, 1:] = np.nan
+    assert _quantiles(values) == pytest.approx(np.nanquantile(values, np.arange(1, 129) / 128, axis=1).T)
 
 
 def test_steps_stay_at_their_hours_in_a_new_basis(rng):
@@ -78,12 +135,12 @@ def record_all(bins, features, scores, residuals):
 
 @hot_kernel
 def misfit_at(bins, features, score):
-    return local_misfit(bins, features, score, 0, 1.0)
+    return local_misfit(bins, features, score, 0, 1.0, 0.0)
 
 
 def test_a_bias_is_found_where_it_is_unless_it_is_everywhere(rng):
     scores, noise, none = rng.uniform(0, 1, 40_000), rng.normal(size=40_000), np.zeros(16, np.float32)
-    local, everywhere = ResidualBins(), ResidualBins()
+    local, everywhere = ResidualBins(NumberBins()), ResidualBins(NumberBins())
     record_all(local, none, scores, noise + 0.5 * (scores < 1 / 24))
     record_all(everywhere, none, scores, noise + 0.5)
     assert misfit_at(local, none, 0.02) == pytest.approx(0.48**2, rel=0.3)

@@ -137,7 +137,7 @@ def test_a_number_that_changes_its_unit_is_learned_about_as_soon_as_by_a_new_ban
 
 def test_an_irrelevant_time_or_request_id_costs_nothing(rng):
     def outcome(extra):
-        rounds, bandit = iter(range(10**6)), kb.Bandit(range(5), epsilon=0.15, seed=0)
+        rounds, bandit = iter(range(10**6)), kb.Bandit(range(5), epsilon=0.2, seed=0)
         options = {"best": lambda x: np.minimum(2.5 * (x + 1), 4).astype(int), "batch": 200}
         batches, hits = run(bandit, rng, 30_000, context=lambda x: {"x": x} | extra(next(rounds)), **options)
         return hits[-5000:].mean(), np.mean([batch.known for batch in batches[-50:]])

@@ -22,7 +22,7 @@ docs/model.md gives the maths. These terms are used throughout:
 The modules, by job:
 
     entry point   model (RewardModel), hyperparameters
-    state         regression, posterior, blocks, history, tokens
+    state         regression, posterior, blocks, history, tokens, number_bins
     predicting    scoring, intervals, calibration, residual_bins
     one reward    learning_kernels, filtering, links, examples
     a refit       refitting, design, sufficient_statistics, solving, priors, write_back, eviction

@@ -121,16 +121,16 @@ def _move_to(
 
 
 def _move_checks(regression: Regression, before: DesignMatrix, after: DesignMatrix) -> None:
-    """Point the checks of the residuals at the features of the new basis that explain the most."""
+    """Move the checks of the residuals to the new basis. The grids follow the features that explain most."""
     posterior, basis = regression.posterior, regression.posterior.weights.contexts
     strengths = (regression.variances.own + regression.variances.shared / 16 + 1e-9) * after.mean_squares
     plain = np.flatnonzero(~is_curve(basis))[1:]
     posterior.calibration.set_axes(plain[np.argsort(-strengths[plain], kind="stable")])
     samples = (rows.thinned(_ROWS_FOR_BINS).features for rows in (before, after))
-    posterior.bins = posterior.bins.moved(basis, strengths, *samples)
-    # Everything has just been learned again, so the residuals are those of another model.
-    if regression.has_full_history:
-        posterior.bins.forget_residuals()
+    numbers = posterior.bins.numbers.moved(basis, *samples)
+    posterior.bins = posterior.bins.moved(
+        numbers, posterior.learned, is_relearned=regression.has_full_history
+    )
 
 
 def _relearn(

@@ -17,6 +17,7 @@ from kwikbandit.models.history import History
 from kwikbandit.models.hyperparameters import Hyperparameters
 from kwikbandit.models.likelihoods import Likelihood
 from kwikbandit.models.links import GAUSSIAN, PROBIT
+from kwikbandit.models.number_bins import NumberBins
 from kwikbandit.models.posterior import (
     ACTION_COLUMNS,
     BIAS_INFORMATION,
@@ -100,7 +101,7 @@ class Regression(Stateful):
         posterior.drift = Drift(hyper)
         posterior.history = History()
         posterior.calibration = CalibrationCheck(np.zeros(0, np.int64))
-        posterior.bins = ResidualBins()
+        posterior.bins = ResidualBins(NumberBins())
         posterior.tokens = RareTokens(action_width(layout.actions))
         posterior.novel_counts = np.zeros(2, np.int64)
         posterior.next_refit = posterior.novel_limit = _FIRST_FIT

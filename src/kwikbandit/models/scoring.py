@@ -9,6 +9,7 @@ from kwikbandit.kernels.simd import add_scaled, dot
 from kwikbandit.models.blocks import project
 from kwikbandit.models.drift import ACTION_RATE, DECAY, MEAN, VARIANCE, aged, shift
 from kwikbandit.models.links import moments
+from kwikbandit.models.number_bins import add_step_tokens
 from kwikbandit.models.posterior import (
     AGES,
     BIAS_INFORMATION,
@@ -18,7 +19,6 @@ from kwikbandit.models.posterior import (
     SAME_FEATURES,
     Posterior,
 )
-from kwikbandit.models.residual_bins import add_step_tokens
 from kwikbandit.models.tokens import add_own, read_tokens
 
 RESIDUAL_AS_NOISE = 0.3
@@ -35,7 +35,7 @@ def load_context(posterior: Posterior, context: Uint64s, position: int) -> None:
     """Featurise a context and compute what all actions share. The other functions here use the result."""
     weights, work, drift = posterior.weights, posterior.work, posterior.drift
     featurise(weights.contexts, context, work.context, weights.uses_kernel != 0)
-    add_step_tokens(posterior.bins, work.context, len(context))
+    add_step_tokens(posterior.bins.numbers, work.context, len(context))
     slot_features = work.context.features[weights.contexts.size + len(AGES) :]
     for slot in range(weights.positions):
         slot_features[slot] = slot + 1 == min(position, weights.positions)

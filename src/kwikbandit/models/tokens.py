@@ -20,6 +20,8 @@ from kwikbandit.models.links import moments, site_precision
 INFORMATION, PRECISION = range(2)
 SHARED, OWN, CROSSED = range(3)
 """The kinds of weight."""
+ONLY_SHARED = np.uint64(1 << 63)
+"""A field whose marker has this bit learns no weights of the other kinds."""
 VARIANCES = np.array([0, *(0.05 * 2.0 ** np.arange(7)) ** 2], np.float32)
 """The candidates for the prior variance of the sum of a field's weights in one context."""
 MOST_WEIGHTS = 1 << 22
@@ -336,7 +338,7 @@ def learn_tokens(
         share = _ONE / np.float32(end - start)
         matters = priors[SHARED] + priors[OWN] + priors[CROSSED] > 0
         skipped = np.uint64(0 if matters else (1 << min(tokens.new_tokens[field] >> _SAMPLED_TOKENS, 16)) - 1)
-        for kind in range(3):
+        for kind in range(1 if buffer.rare_fields[start] & ONLY_SHARED else 3):
             if (kind == OWN and row < 0) or (kind == CROSSED and not crossed.weights.shape[2]):
                 continue
             hashed = tokens.own if kind == OWN else tokens.shared
