@@ -30,7 +30,7 @@ WORLDS = {
 """The number of features, and the mean reward of each action."""
 
 
-def honesty(world, policy=None, *, noise=None, rounds=30_000, seed=0):
+def honesty(world, policy=None, *, noise=None, rounds=150_000, seed=0):
     """The share of predictions that are known along a run, at its end, and the share of the known that miss.
 
     Rewards are clicks, or real with Gaussian `noise`. Epsilon is the default.
