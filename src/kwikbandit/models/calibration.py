@@ -24,6 +24,7 @@ _SIGNIFICANCE = (1.0, 2.0, 2.0, 3.0)
 """In standard errors. A fine grid is noisy, so a false alarm there would be a large one."""
 _FINEST = (2.0, 16.0, 64.0, 1024.0)
 """The most cells to a standard deviation, which keeps few axes from being cut too finely too soon."""
+ONE = np.float32(1)
 SUM, COUNT = range(2)
 """The entries of a cell."""
 PRODUCTS, PAIRS, SQUARES = range(3)
@@ -64,21 +65,23 @@ def memory_limits(memory: float) -> tuple[np.float32, np.float32]:
 
 
 @hot_step
-def add_product(sums: Float32s, cell: Float32s, residual: np.float32, keep: np.float32) -> None:
+def add_product(
+    sums: Float32s, cell: Float32s, residual: np.float32, weight: np.float32, keep: np.float32
+) -> None:
     """Add the products of a residual with the earlier ones of its cell to a row of totals."""
-    product = residual * cell[SUM]
+    product = weight * residual * cell[SUM]
     sums[PRODUCTS] = keep * sums[PRODUCTS] + product
-    sums[PAIRS] = keep * sums[PAIRS] + cell[COUNT]
+    sums[PAIRS] = keep * sums[PAIRS] + weight * cell[COUNT]
     sums[SQUARES] = keep * keep * sums[SQUARES] + product * product
 
 
 @hot_step
-def add_to_cell(cell: Float32s, residual: np.float32, capacity: np.float32) -> None:
+def add_to_cell(cell: Float32s, residual: np.float32, weight: np.float32, capacity: np.float32) -> None:
     """Add a residual to a cell's sum and count. In a full cell it replaces an average one."""
     if cell[COUNT] < capacity:
-        cell[SUM], cell[COUNT] = cell[SUM] + residual, cell[COUNT] + np.float32(1)
+        cell[SUM], cell[COUNT] = cell[SUM] + weight * residual, cell[COUNT] + weight
     else:
-        cell[SUM] += residual - cell[SUM] / cell[COUNT]
+        cell[SUM] += weight * (residual - cell[SUM] / cell[COUNT])
 
 
 @hot_step
@@ -109,8 +112,8 @@ def record_residual(
                 fineness = max(fineness * np.float32(2), np.float32(1))
         past = calibration.cells[level, (cell >> np.uint64(40)) % np.uint64(_CELLS)]
         for target in range(0, block + 1, max(block, 1)):
-            add_product(totals[target, level], past, error, keep)
-        add_to_cell(past, error, capacity)
+            add_product(totals[target, level], past, error, ONE, keep)
+        add_to_cell(past, error, ONE, capacity)
 
 
 @hot_step

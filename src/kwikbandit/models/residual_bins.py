@@ -6,6 +6,7 @@ score, as in the test of Hosmer and Lemeshow (1980). A boundary in several numbe
 estimates that rise too gently.
 """
 
+import math
 from typing import Annotated, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from kwikbandit.kernels.jit import hot_step, inlined_step
 from kwikbandit.kernels.record import SavedRecord
 from kwikbandit.models.calibration import (
     COUNT,
+    ONE,
     PAIRS,
     PRODUCTS,
     SQUARES,
@@ -42,6 +44,8 @@ _ACTION_STRIDE, _PART_STRIDE = 37_831, 1549
 """How far apart in the table the cells of two actions, and of two parts, begin. They may overlap."""
 _SIGNIFICANCE_OF_SCORE, _SIGNIFICANCE_OF_NUMBER, _SIGNIFICANCE_FOR_STEPS = 1.0, 2.5, 4.0
 """In standard errors. There are many numbers and one score, and steps are never taken back."""
+_LEAST_SAMPLED, _RECENT = 1 / 8, 4096
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 class ResidualBins(SavedRecord):
@@ -51,6 +55,10 @@ class ResidualBins(SavedRecord):
     numbers: NumberBins
     since: int
     """The reward count from which all these numbers have been checked."""
+    mean_square: float
+    """Of the recent residuals."""
+    draw: float
+    """Uniform in [0, 1) over time. It decides which residuals are sampled, and needs no seed."""
     cells: Annotated[Float32s, "cells", "pair"]
     """The sum and the count of recent residuals, for each action, axis and bin. Indices wrap around it."""
     action_cells: Annotated[Float32s, "action_cells", "pair"]
@@ -122,19 +130,29 @@ def _cell(bins: ResidualBins, features: Float32s, score: float, row: int, axis: 
 def record_in_bins(
     bins: ResidualBins, features: Float32s, score: float, row: int, residual: float, memory: float
 ) -> None:
-    """Add a residual to its bin on each axis. `score` is in standard deviations of the noise."""
+    """Add a residual to its bin on each axis. `score` is in standard deviations of the noise.
+
+    Most residuals of rare clicks are tiny and say little. To save time, those are sampled, and weighted by
+    the inverse of their probability (Horvitz and Thompson, 1952).
+    """
     cells, totals, action = bins.cells, bins.totals, bins.action_cells[row % _ACTION_CELLS]
+    add_to_cell(action, np.float32(residual), ONE, memory_limits(1.0)[1])
+    bins.mean_square += (residual * residual - bins.mean_square) / _RECENT
+    probability = min(max(2 * abs(residual) / math.sqrt(bins.mean_square + 1e-30), _LEAST_SAMPLED), 1.0)
+    bins.draw = (bins.draw + _GOLDEN_RATIO) % 1
+    if bins.draw >= probability:
+        return
+    error, weight = np.float32(residual) - action[SUM] / action[COUNT], np.float32(1 / probability)
     keep, capacity = memory_limits(memory)
-    add_to_cell(action, np.float32(residual), memory_limits(1.0)[1])
-    error = np.float32(residual) - action[SUM] / action[COUNT]
+    keep = ONE - weight * (ONE - keep)
     # Searches that no store interrupts can overlap in the processor.
     found = bins.found
     for axis in range(len(totals)):
         found[axis] = _cell(bins, features, score, row, axis)
     for axis in range(len(totals)):
         cell = cells[found[axis]]
-        add_product(totals[axis], cell, error, keep)
-        add_to_cell(cell, error, capacity)
+        add_product(totals[axis], cell, error, weight, keep)
+        add_to_cell(cell, error, weight, capacity)
     times_missing = bins.times_missing
     for number in range(len(times_missing)):
         times_missing[number] += is_missing(bins.numbers, features, number)
