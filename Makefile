@@ -10,7 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed-core
 	$(BIN)/kwikbandit demo --out out/demo.html
 
-test: lint pytest
+# Linting uses one core and the tests start slowly, so they run side by side.
+test:
+	$(MAKE) --no-print-directory -j2 lint pytest
 
 pytest: .venv/installed-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
