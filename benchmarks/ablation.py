@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.common import arguments, default_with, print_table
 from benchmarks.many_actions import WORLDS
 from benchmarks.shops import shop
 from benchmarks.traffic import FAMILIES, make_world
@@ -52,8 +52,7 @@ def worlds(name, seeds, data):
 
 @cache
 def losses(hyper, name, seeds, data):
-    ablated = type("Ablated", (kb.policies.Default,), {"hyperparameters": hyper})
-    policy = "linear" if hyper is None else ablated()
+    policy = "linear" if hyper is None else default_with(hyper)
     return np.array(
         [
             # Single calls would take ten times as long in worlds of this length.

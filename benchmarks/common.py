@@ -120,3 +120,10 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
     return "" if value is None else str(value)
+
+
+def default_with(hyper):
+    """The default policy with other hyperparameters."""
+    from kwikbandit.policies import Default
+
+    return type("Ablated", (Default,), {"hyperparameters": hyper})()

@@ -1,12 +1,10 @@
 """How honest `known` is where the truth is known, and how soon the default recovers from a change."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
 import kwikbandit as kb
-from benchmarks.common import arguments, print_table
+from benchmarks.common import arguments, default_with, print_table
 from kwikbandit.models.hyperparameters import Hyperparameters
 
 
@@ -89,8 +87,7 @@ THRESHOLDS = {
 
 def at_thresholds(world, *, rounds=250_000, seed=0, steps=True):
     """How many decisions were known, how many of those missed, and the regret, in batches of 500."""
-    rng, hyper = np.random.default_rng(seed), replace(Hyperparameters(), steps=steps)
-    policy = type("Ablated", (kb.policies.Default,), {"hyperparameters": hyper})()
+    rng, policy = np.random.default_rng(seed), default_with(Hyperparameters(steps=steps))
     bandit, totals = kb.Bandit(policy=policy, seed=seed), np.zeros(3)
     for start in range(0, rounds, 500):
         table, visit = visitors(rng, 500)

@@ -117,6 +117,12 @@ def record_residual(
 
 
 @hot_step
+def is_significant(sums: Float32s, standard_errors: float) -> bool:
+    """Whether the products in a row of totals are this far above 0."""
+    return bool(sums[PRODUCTS] > 0 and sums[PRODUCTS] ** 2 > standard_errors**2 * sums[SQUARES])
+
+
+@hot_step
 def squared_misfit(calibration: CalibrationCheck, block: int) -> float:
     """A lower bound on the squared bias: the largest significant mean product, less one standard error.
 
@@ -126,6 +132,6 @@ def squared_misfit(calibration: CalibrationCheck, block: int) -> float:
     for target in range(0, block + 1, max(block, 1)):
         for level in range(_LEVELS):
             sums = calibration.totals[target, level]
-            if sums[PRODUCTS] > 0 and sums[PRODUCTS] ** 2 > _SIGNIFICANCE[level] ** 2 * sums[SQUARES]:
+            if is_significant(sums, _SIGNIFICANCE[level]):
                 worst = max(worst, (sums[PRODUCTS] - math.sqrt(sums[SQUARES])) / sums[PAIRS])
     return worst

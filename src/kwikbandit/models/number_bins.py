@@ -55,12 +55,13 @@ class NumberBins(SavedRecord):
             groups, basis.keys[: len(basis.scaling)], return_indices=True
         )
         bins.if_missing = basis.offset[bins.places]
-        bins.edges = _quantiles(bins._values(after)).reshape(-1, BINS, PARTS).swapaxes(1, 2)
+        old_values, new_values = self._values(before), bins._values(after)
+        bins.edges = _quantiles(new_values).reshape(-1, BINS, PARTS).swapaxes(1, 2)
         steps = np.zeros(len(bins.keys), np.int64)
         # The weights of steps belong to their bins, so those edges stay at the same raw values.
         for old in self.with_steps:
             for new in np.flatnonzero(bins.keys == self.keys[old]):
-                pairs = np.stack([self._values(before)[old], bins._values(after)[new]])
+                pairs = np.stack([old_values[old], new_values[new]])
                 if (pairs := np.sort(pairs[:, ~np.isnan(pairs).any(axis=0)])).size:
                     bins.edges[new], steps[new] = np.interp(self.edges[old], *pairs), self.steps[old]
         return bins.having(steps)

@@ -23,6 +23,7 @@ from kwikbandit.models.calibration import (
     SUM,
     add_product,
     add_to_cell,
+    is_significant,
     memory_limits,
 )
 from kwikbandit.models.number_bins import (
@@ -181,8 +182,7 @@ def local_misfit(
     for axis in range(len(bins.totals)):
         sums, is_number = bins.totals[axis], axis < len(steps)
         prior = step * step if is_number and steps[axis] else 0.0
-        least = _SIGNIFICANCE_OF_NUMBER if is_number else _SIGNIFICANCE_OF_SCORE
-        if sums[PRODUCTS] > 0 and sums[PRODUCTS] ** 2 > least**2 * sums[SQUARES]:
+        if is_significant(sums, _SIGNIFICANCE_OF_NUMBER if is_number else _SIGNIFICANCE_OF_SCORE):
             prior += sums[PRODUCTS] / sums[PAIRS]
         if prior:
             cell = bins.cells[_cell(bins, features, score, row, axis)]
